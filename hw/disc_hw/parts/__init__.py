@@ -1,0 +1,1 @@
+"""Small parts that several units use."""

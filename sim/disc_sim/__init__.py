@@ -1,0 +1,1 @@
+"""The Verilator build, its harness and the cocotb benches."""

@@ -1,0 +1,1 @@
+"""An open, working accelerator for diffusion transformers."""

@@ -1,0 +1,1 @@
+"""The bit-exact NumPy model: the specification of the hardware."""

@@ -1,0 +1,1 @@
+"""What software sees of the device: buffers, instructions and registers."""

@@ -1,0 +1,1 @@
+"""Number formats and tables, shared by the golden model and the gateware."""

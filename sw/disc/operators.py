@@ -1,0 +1,122 @@
+"""The operators that a model family is written in, and the options that a method sets on them.
+
+Every tensor is a matrix with a row for each token. An operator's name is also its result's.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from disc.numbers.formats import Floats
+
+PATCHES = "patches"
+"""The input that changes at every step: the latent, a patch in each row."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Operator:
+    name: str
+    skips_reused: bool = False
+    """On a step that reuses tokens, only the computed tokens' rows of the result exist."""
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The tensors that it reads. The result has the rows of the first."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Unary(Operator):
+    source: str
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.source,)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SelectTokens(Unary):
+    """Decide which tokens this step computes, from how far `source` moved. It has no result."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NormModulate(Unary):
+    """LayerNorm without parameters, times a scale plus a bias. Its result feeds linear layers.
+
+    The step's conditioning has the scale and the bias under this operator's name, as two rows.
+    """
+
+    epsilon: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Quantise(Unary):
+    """Pass an input or the residual stream to linear layers as it is. In floats, the identity."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Linear(Unary):
+    """source · weightᵀ + bias, then GELU if asked for. With GELU, the result feeds linear layers."""
+
+    weight: Floats
+    bias: Floats
+    gelu: Literal["tanh", "exact"] | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Attention(Operator):
+    """Softmax attention over three linear layers' results. Its result feeds a linear layer."""
+
+    query: str
+    key: str
+    value: str
+    heads: int
+    maskable: bool
+    """Whether ST applies: to self-attention only."""
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.query, self.key, self.value)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Refill(Unary):
+    """A sub-layer's output for all tokens: computed rows update the cache, reused rows come from it."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GatedAdd(Operator):
+    """residual + gate · update. If `gated`, the conditioning has the gate, as one row; else it is 1."""
+
+    residual: str
+    update: str
+    gated: bool
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.residual, self.update)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A denoiser, for any number of tokens."""
+
+    inputs: dict[str, int]
+    """The width of each input. All but PATCHES stay the same over a picture."""
+    setup: tuple[Operator, ...]
+    """Runs once a picture: the text's keys and values."""
+    body: tuple[Operator, ...]
+    """Runs at every step. The last result is the output."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a method asks of one forward pass."""
+
+    tokens: Literal["all", "renew", "reuse"] = "all"
+    """`renew` computes all tokens and fills the caches; `reuse` computes those that moved."""
+    token_threshold: float = 0.0
+    """For `reuse`: the movement since the previous step, in latent units, that has a token computed."""
+    attention: Literal["full", "record", "masked"] = "full"
+    """`record` computes all pairs and renews the masks; `masked` computes the recorded pairs."""
+    mask_threshold: float = 0.0
+    """For `record`: the least probability that is kept, in units of 1 / keys."""

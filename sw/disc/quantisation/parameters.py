@@ -1,0 +1,83 @@
+"""A graph's constants in the device's formats. They do not depend on the configuration.
+
+On the device a tensor's width is a multiple of GROUP, and so is each head's; padding holds zeros.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disc.numbers.formats import Floats, to_real
+from disc.operators import GatedAdd, Graph, NormModulate
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """How a tensor lies on the device: device[:, columns] = (model - offset) * scale."""
+
+    width: int
+    limit: int | None
+    """The largest group exponent if it holds operands; None if it holds reals."""
+    columns: NDArray[np.int64]
+    scale: NDArray[np.float64]
+    offset: NDArray[np.float64]
+
+    def spread(self, values: NDArray[np.floating]) -> Floats:
+        """Rows of the model's width as reals of the device's, zero in the padding."""
+        padded = np.zeros((len(values), self.width), np.float32)
+        padded[:, self.columns] = to_real(values)
+        return padded
+
+    def to_device(self, values: Floats) -> Floats:
+        """As reals: operands still need quantising."""
+        return self.spread((values - self.offset) * self.scale)
+
+    def to_model(self, values: Floats) -> NDArray[np.float64]:
+        return values[:, self.columns] / self.scale + self.offset
+
+
+@dataclass(frozen=True, eq=False)
+class LinearParameters:
+    """y = affine(from_integer(x · weightᵀ, SUM_SHIFT), scale, bias); then GELU and `after_gelu`, if any."""
+
+    weight: NDArray[np.int8]
+    scale: Floats
+    bias: Floats
+    after_gelu: Floats | None
+
+
+@dataclass(frozen=True)
+class NormParameters:
+    """The arguments of `golden.vector.norm_factors`, as reals. `scale` is a power of two."""
+
+    scale: float
+    inverse_width: float
+    epsilon: float
+
+
+@dataclass(frozen=True, eq=False)
+class QuantisedGraph:
+    graph: Graph
+    encodings: dict[str, Encoding]
+    """For every input and result."""
+    linears: dict[str, LinearParameters]
+    norms: dict[str, NormParameters]
+    score_shifts: dict[str, int]
+
+    def modulation(self, name: str, scale: Floats | float = 1.0, bias: Floats | float = 0.0) -> Floats:
+        """The device's scale and bias, as two rows, that take x to `name` = scale · x + bias."""
+        encoding = self.encodings[name]
+        return encoding.spread(np.stack([scale * encoding.scale, (bias - encoding.offset) * encoding.scale]))
+
+    def conditioning(self, vectors: Mapping[str, Floats]) -> dict[str, Floats]:
+        """A step's conditioning as the device takes it: two rows for a norm, one for a gate."""
+        encoded: dict[str, Floats] = {}
+        for operator in self.graph.body:
+            name = operator.name
+            if isinstance(operator, NormModulate):
+                encoded[name] = self.modulation(name, *vectors[name])
+            elif isinstance(operator, GatedAdd) and operator.gated:
+                encoded[name] = self.encodings[name].spread(vectors[name])
+        return encoded
