@@ -12,7 +12,7 @@ CLASSES = 10
 
 
 def main() -> None:
-    args = common.arguments(__doc__, "demo", steps=5000)
+    args = common.arguments(__doc__, "demo", steps=3000)
     pictures, labels = common.fashion_mnist(args.data)
     torch.manual_seed(0)
     model: Any = DiTTransformer2DModel(

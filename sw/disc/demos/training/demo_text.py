@@ -35,7 +35,7 @@ def encode_captions() -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def main() -> None:
-    args = common.arguments(__doc__, "demo-text", steps=5000)
+    args = common.arguments(__doc__, "demo-text", steps=3500)
     pictures, labels = common.fashion_mnist(args.data)
     embeddings, masks = encode_captions()
     torch.manual_seed(0)
@@ -63,7 +63,6 @@ def main() -> None:
         chosen = torch.randint(len(labels), (batch, 4))
         if whole:
             scenes = pictures[chosen].view(batch, 2, 2, 32, 32).transpose(2, 3).reshape(batch, 1, 64, 64)
-            model.pos_embed.pos_embed = positions
         else:
             corner = torch.arange(batch) % 4
             scenes = pictures[chosen[torch.arange(batch), corner]]
@@ -73,6 +72,7 @@ def main() -> None:
         caption = torch.where(torch.rand(batch) < common.LABEL_DROP, -1, caption)
         noisy, timesteps, velocity = common.add_noise(schedule, scenes)
         output = model(noisy, embeddings[caption], timesteps, encoder_attention_mask=masks[caption])
+        model.pos_embed.pos_embed = positions
         return (output.sample.float() - velocity).square().mean()
 
     common.train(model, loss, args)
