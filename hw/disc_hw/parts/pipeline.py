@@ -1,0 +1,22 @@
+"""Pipeline registers."""
+
+from typing import Any
+
+from amaranth import Module, Signal, Value
+
+
+def register(m: Module, value: Any, name: str, enable: Value | None = None) -> Any:
+    """`value` a cycle later; it holds while `enable` is low. For data: it has no reset."""
+    held: Any = Signal(value.shape(), name=name, reset_less=True)
+    with m.If(1 if enable is None else enable):
+        m.d.sync += held.eq(value)
+    return held
+
+
+def delay(m: Module, value: Any, cycles: int, name: str, *, reset: bool = False) -> Any:
+    """`value`, `cycles` later. Whatever says that data is valid needs `reset`."""
+    for cycle in range(cycles):
+        held: Any = Signal(value.shape(), name=f"{name}_{cycle + 1}", reset_less=not reset)
+        m.d.sync += held.eq(value)
+        value = held
+    return value

@@ -1,0 +1,80 @@
+"""The one RAM that every memory is made of, so that an ASIC flow replaces one file."""
+
+from typing import Any
+
+from amaranth import ClockSignal, Instance, Shape, Value
+from amaranth.hdl import ShapeLike
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from disc_hw.parts.library import Library
+
+_VERILOG = """\
+// One write port and one read port. Read data follows its address by one cycle and holds while
+// read_enable is low. Reading a word in the cycle that writes it may give anything.
+module disc_ram #(
+    parameter WIDTH = 8,
+    parameter DEPTH = 2,
+    parameter ADDRESS_WIDTH = 1
+) (
+    input  wire                     clk,
+    input  wire                     write_enable,
+    input  wire [ADDRESS_WIDTH-1:0] write_address,
+    input  wire [WIDTH-1:0]         write_data,
+    input  wire                     read_enable,
+    input  wire [ADDRESS_WIDTH-1:0] read_address,
+    output reg  [WIDTH-1:0]         read_data
+);
+  (* no_rw_check *) reg [WIDTH-1:0] words[0:DEPTH-1];
+
+  always @(posedge clk) begin
+    if (read_enable) read_data <= words[read_address];
+    if (write_enable) words[write_address] <= write_data;
+  end
+endmodule
+"""
+
+
+def _address(depth: int) -> Shape:
+    return Shape.cast(range(max(depth, 2)))
+
+
+def write_port(shape: ShapeLike, depth: int) -> wiring.Signature:
+    """As the writer sees it."""
+    return wiring.Signature({"enable": Out(1), "address": Out(_address(depth)), "data": Out(shape)})
+
+
+def read_port(shape: ShapeLike, depth: int) -> wiring.Signature:
+    """As the reader sees it."""
+    return wiring.Signature({"enable": Out(1), "address": Out(_address(depth)), "data": In(shape)})
+
+
+class Ram(wiring.Component):
+    """`depth` words, uninitialised.
+
+    Latency: 1 cycle; `read.data` holds while `read.enable` is low. Reading the word that is being
+    written gives anything. Throughput: a read and a write each cycle. Back-pressure: none.
+    """
+
+    write: Any
+    read: Any
+
+    def __init__(self, shape: ShapeLike, depth: int) -> None:
+        self._depth = max(depth, 2)
+        super().__init__({"write": In(write_port(shape, depth)), "read": In(read_port(shape, depth))})
+
+    def elaborate(self, platform: Library) -> Instance:
+        platform.sources["disc_ram"] = _VERILOG
+        return Instance(
+            "disc_ram",
+            p_WIDTH=len(Value.cast(self.write.data)),
+            p_DEPTH=self._depth,
+            p_ADDRESS_WIDTH=len(self.write.address),
+            i_clk=ClockSignal(),
+            i_write_enable=self.write.enable,
+            i_write_address=self.write.address,
+            i_write_data=Value.cast(self.write.data),
+            i_read_enable=self.read.enable,
+            i_read_address=self.read.address,
+            o_read_data=Value.cast(self.read.data),
+        )

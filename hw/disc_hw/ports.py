@@ -1,0 +1,84 @@
+"""How the units meet: commands from the sequencer, and ports on the buffers."""
+
+from typing import Any
+
+from amaranth import signed
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.isa import instructions as isa
+from disc.isa.buffers import ROW_STATE, Buffer, Geometry
+from disc.isa.instructions import Instruction, Unit
+from disc.numbers import formats
+
+ROW_STATE_LAYOUT = data.StructLayout(
+    {name: bits if name == "total" else signed(bits) for name, bits in ROW_STATE.items()}
+)
+BLOCK_STATE_LAYOUT = data.StructLayout(
+    {"peak": signed(formats.SCORE_BITS), "total": formats.BLOCK_TOTAL_BITS}
+)
+"""What `mix` leaves for each row, beside its sums."""
+
+
+def instruction_layout(fields: dict[str, int]) -> data.StructLayout:
+    return data.StructLayout({"opcode": isa.OPCODE_BITS, **fields})
+
+
+def is_any(instruction: Any, *candidates: Instruction) -> Any:
+    return instruction.opcode.matches(*(candidate.opcode for candidate in candidates))
+
+
+def part_layout(geometry: Geometry) -> data.StructLayout:
+    return data.StructLayout({buffer.value: range(geometry.shape(buffer).parts) for buffer in Buffer})
+
+
+def command_layout(geometry: Geometry, unit: Unit) -> data.StructLayout:
+    """An instruction, the values of its registers (`rows` is at least 1), and its part of each buffer."""
+    return data.StructLayout(
+        {
+            "rows": isa.ROW_COUNT_BITS,
+            "address": isa.ADDRESS_BITS,
+            "part": part_layout(geometry),
+            "instruction": instruction_layout(isa.UNIT_FIELDS[unit]),
+        }
+    )
+
+
+def unit_ports(geometry: Geometry, unit: Unit) -> dict[str, wiring.Member]:
+    """Every unit takes commands and pulses `done` for each, in order, once all its effects are visible."""
+    return {"command": In(stream.Signature(command_layout(geometry, unit))), "done": Out(1)}
+
+
+def _place(geometry: Geometry, buffer: Buffer, words: int | None) -> dict[str, wiring.Member]:
+    shape = geometry.shape(buffer)
+    return {
+        "enable": Out(1),
+        "part": Out(range(shape.parts)),
+        "address": Out(range(max(words or shape.words, 2))),
+    }
+
+
+def buffer_write(geometry: Geometry, buffer: Buffer) -> wiring.Signature:
+    """As the writer sees it. The banks' port also names the bank."""
+    bank = {"bank": Out(range(geometry.lanes))} if buffer is Buffer.BANKS else {}
+    return wiring.Signature(
+        {**_place(geometry, buffer, None), **bank, "data": Out(geometry.shape(buffer).bits)}
+    )
+
+
+def buffer_read(geometry: Geometry, buffer: Buffer) -> wiring.Signature:
+    """As the reader sees it. `data` follows by one cycle, and holds while `enable` is low."""
+    return wiring.Signature({**_place(geometry, buffer, None), "data": In(geometry.shape(buffer).bits)})
+
+
+def block_state_read(geometry: Geometry) -> wiring.Signature:
+    """As `buffer_read`, by row, for the peaks and totals that go with a part of RESULTS."""
+    return wiring.Signature(
+        {**_place(geometry, Buffer.RESULTS, geometry.tile_rows), "data": In(BLOCK_STATE_LAYOUT)}
+    )
+
+
+def operand_layout(width: int) -> data.ArrayLayout:
+    """A word of OPERANDS or of a bank."""
+    group = {"values": data.ArrayLayout(signed(8), formats.GROUP), "exponent": formats.GROUP_EXPONENT_BITS}
+    return data.ArrayLayout(data.StructLayout(group), width // formats.GROUP)

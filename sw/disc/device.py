@@ -1,0 +1,61 @@
+"""What the driver needs of a device: a memory, a register port and an interrupt."""
+
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disc.config import Config
+from disc.errors import UserError
+
+
+@dataclass(frozen=True)
+class Waveform:
+    """Record the cycles of a window, counted over all of a device's jobs."""
+
+    path: Path
+    first_cycle: int
+    last_cycle: int
+
+
+@dataclass(frozen=True)
+class DeviceOptions:
+    memory_latency: int = 64
+    """Cycles from a read's address to its first beat, and from a write's last beat to its response."""
+    beat_cycles: int = 1
+    """Cycles a beat, each way."""
+    stall_seed: int | None = None
+    """If given, every AXI channel also stalls at random."""
+    harness: Literal["fast", "cocotb"] = "fast"
+    waveform: Waveform | None = None
+    base: int = 0
+    """The bus address at which the memory starts."""
+
+
+class Device(Protocol):
+    base: int
+    """The bus address of the memory's first byte. `read` and `write` count from there."""
+
+    def write(self, address: int, data: NDArray[np.uint8]) -> None: ...
+
+    def read(self, address: int, size: int) -> NDArray[np.uint8]: ...
+
+    def write_register(self, offset: int, value: int) -> None: ...
+
+    def read_register(self, offset: int) -> int: ...
+
+    def wait_for_interrupt(self) -> None:
+        """Raises DeviceError if the device hangs, breaks the bus protocol or leaves its memory."""
+        ...
+
+    def close(self) -> None: ...
+
+
+def open_device(name: str, config: Config, memory_bytes: int, options: DeviceOptions) -> Device:
+    """A device from the entry-point group `disc.devices`."""
+    for entry in entry_points(group="disc.devices", name=name):
+        return entry.load()(config, memory_bytes, options)
+    raise UserError(f"no device is registered as {name!r}; install disc-accel with pip")

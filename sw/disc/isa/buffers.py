@@ -1,0 +1,158 @@
+"""The on-chip buffers and their sizes.
+
+Each buffer is a ring of parts. An instruction that writes a buffer takes its next part, and one
+that reads it gets the newest, so programs hold no on-chip addresses and double buffering is free.
+"""
+
+import enum
+import math
+from dataclasses import dataclass, replace
+
+from disc.numbers import formats
+from disc.numbers.formats import GROUP, KEY_BLOCK, REAL_BITS
+
+INDEX_BITS = formats.MAX_TOKENS.bit_length() - 1
+INDEX_BYTES = 4
+
+ROW_STATE = {"peak": formats.SCORE_BITS, "cutoff": formats.SCORE_BITS, "total": formats.TOTAL_BITS}
+"""A query's softmax state in memory: the fields' widths, lowest first."""
+ROW_STATE_BYTES = sum(ROW_STATE.values()) // 8
+
+PRODUCT_BITS = 16
+PRODUCT_SHIFT_BITS = 3  # P·V shifts a product by the probability's and the value's exponents
+MAX_TILE_ROWS = 256
+MAX_TILE_COLUMNS = 1024
+MAX_SHARED_WORDS = 1023
+INSTRUCTION_BYTES = 16
+
+
+class Buffer(enum.StrEnum):
+    OPERANDS = enum.auto()
+    BANKS = enum.auto()
+    KEYS = enum.auto()
+    MASKS = enum.auto()
+    INDICES = enum.auto()
+    SCALE = enum.auto()
+    BIAS = enum.auto()
+    FACTOR = enum.auto()
+    SOURCE = enum.auto()
+    ADDEND = enum.auto()
+    RESULTS = enum.auto()
+    OUT = enum.auto()
+
+
+@dataclass(frozen=True)
+class BufferShape:
+    words: int
+    """In each part; for BANKS, in each part of each lane."""
+    bits: int
+    parts: int = 2
+
+
+@dataclass(frozen=True)
+class Geometry:
+    lanes: int
+    width: int
+    vector_width: int
+    slack: int
+    tile: int
+    """The most elements that one instruction of the array or the vector unit makes."""
+    bank_words: int
+    bank_parts: int
+
+    @staticmethod
+    def smallest(lanes: int, width: int, vector_width: int, slack: int) -> "Geometry":
+        """Room for one query's scores against one block of keys, and for one word of each key."""
+        return Geometry(lanes, width, vector_width, slack, KEY_BLOCK, KEY_BLOCK // lanes, 2)
+
+    def grown_to(self, memory: int) -> "Geometry":
+        """The largest tile that leaves the banks a fair share of `memory`; the banks take the rest."""
+        best = self
+        while best.tile < MAX_TILE_ROWS * MAX_TILE_COLUMNS // 2:
+            larger = replace(best, tile=2 * best.tile)
+            if larger.total_bytes - larger.bank_bytes > 0.75 * memory or larger.total_bytes > memory:
+                break
+            best = larger
+        # With four parts, the next block of keys and values loads while this one is in use.
+        for growth in ({"bank_words": 2 * best.bank_words}, {"bank_parts": 4}):
+            if replace(best, **growth).total_bytes <= memory:
+                best = replace(best, **growth)
+        step = max(best.tile_columns // self.lanes, 1)
+        while (larger := replace(best, bank_words=best.bank_words + step)).total_bytes <= memory:
+            if larger.bank_words > MAX_SHARED_WORDS:
+                break
+            best = larger
+        return best
+
+    @property
+    def result_width(self) -> int:
+        """Elements in a word of RESULTS. A row's `pitch` counts these words."""
+        return max(self.lanes, self.vector_width)
+
+    @property
+    def tile_rows(self) -> int:
+        square = 1 << (self.tile.bit_length() - 2) // 2
+        return min(square, self.tile // self.result_width, MAX_TILE_ROWS)
+
+    @property
+    def tile_columns(self) -> int:
+        return self.tile // self.tile_rows
+
+    @property
+    def tile_chunks(self) -> int:
+        """Words of each operand row that a full tile of weights covers."""
+        return max(self.bank_words * self.lanes // self.tile_columns, 1)
+
+    @property
+    def key_slots(self) -> int:
+        """Keys of one block in each bank."""
+        return KEY_BLOCK // self.lanes
+
+    @property
+    def operand_bits(self) -> int:
+        return self.width // GROUP * (8 * GROUP + formats.GROUP_EXPONENT_BITS)
+
+    @property
+    def partial_bits(self) -> int:
+        """Of one lane's share of one element of P·V."""
+        return PRODUCT_BITS + 2**PRODUCT_SHIFT_BITS - 1 + int(math.log2(self.key_slots))
+
+    @property
+    def cached_instructions(self) -> int:
+        return min(max(self.tile // 16, 64), 256)
+
+    def shape(self, buffer: Buffer) -> BufferShape:
+        vector_bits = self.vector_width * REAL_BITS
+        match buffer:
+            case Buffer.OPERANDS:
+                return BufferShape(self.tile_rows * self.tile_chunks, self.operand_bits)
+            case Buffer.BANKS:
+                return BufferShape(self.bank_words, self.operand_bits, self.bank_parts)
+            case Buffer.KEYS:
+                return BufferShape(1, KEY_BLOCK)
+            case Buffer.MASKS:
+                return BufferShape(self.tile_rows, KEY_BLOCK)
+            case Buffer.INDICES:
+                return BufferShape(self.tile_rows, INDEX_BITS)
+            case Buffer.SCALE | Buffer.BIAS | Buffer.FACTOR:
+                return BufferShape(self.tile_columns // self.vector_width, vector_bits)
+            case Buffer.SOURCE | Buffer.ADDEND | Buffer.RESULTS | Buffer.OUT:
+                return BufferShape(self.tile // self.vector_width, vector_bits)
+
+    def buffer_bytes(self, buffer: Buffer) -> int:
+        shape = self.shape(buffer)
+        copies = {Buffer.BANKS: self.lanes, Buffer.INDICES: 2}.get(buffer, 1)
+        return math.ceil(copies * shape.parts * shape.words * shape.bits / 8)
+
+    @property
+    def bank_bytes(self) -> int:
+        return self.buffer_bytes(Buffer.BANKS)
+
+    @property
+    def total_bytes(self) -> int:
+        """The buffers, the accumulators, the lanes' queues, the rows' scalars and the instruction cache."""
+        job_bits = self.operand_bits + self.key_slots + 32
+        queues = self.lanes * self.slack * (job_bits + self.width * self.partial_bits + 40)
+        scalars = self.tile_rows * 256
+        others = (self.tile * formats.SUM_BITS + queues + scalars) // 8
+        return sum(map(self.buffer_bytes, Buffer)) + others + self.cached_instructions * INSTRUCTION_BYTES

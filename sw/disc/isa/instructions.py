@@ -1,0 +1,265 @@
+"""The instruction set. The assembler, the decoders and the manual all read these definitions."""
+
+import enum
+from dataclasses import dataclass, field
+
+from disc.isa.buffers import INSTRUCTION_BYTES, Buffer
+from disc.numbers import formats
+
+ISA_VERSION = 1
+INSTRUCTION_BITS = 8 * INSTRUCTION_BYTES
+OPCODE_BITS = 6
+REGISTERS = 16
+ADDRESS_BITS = 40
+"""Also the width of a register. Arithmetic wraps."""
+MULTIPLICAND_BITS = 20
+ROW_COUNT_BITS = 11
+
+
+class Unit(enum.StrEnum):
+    LOAD = enum.auto()
+    ARRAY = enum.auto()
+    VECTOR = enum.auto()
+    STORE = enum.auto()
+
+
+@dataclass(frozen=True)
+class Use:
+    """A buffer that an instruction reads or writes: always, `when` a field is set, or `unless` it is."""
+
+    buffer: Buffer
+    when: str | None = None
+    unless: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    name: str
+    opcode: int
+    unit: Unit | None
+    """The queue that it goes to; the sequencer itself runs those without one."""
+    fields: dict[str, int]
+    """Widths, lowest bits first, after the opcode. A unit's instructions share one layout."""
+    summary: str
+    reads: tuple[Use, ...] = field(default=())
+    writes: tuple[Use, ...] = field(default=())
+
+    def encode(self, **values: int) -> int:
+        """Fields that are not given are 0."""
+        word, offset = self.opcode, OPCODE_BITS
+        for name, bits in self.fields.items():
+            value = int(values.pop(name, 0))
+            if not 0 <= value < 1 << bits:
+                raise ValueError(f"{self.name}: {name} is {value}, outside 0..{(1 << bits) - 1}")
+            word |= value << offset
+            offset += bits
+        if values:
+            raise ValueError(f"{self.name} has no field {', '.join(values)}")
+        return word
+
+    def decode(self, word: int) -> dict[str, int]:
+        values = {}
+        word >>= OPCODE_BITS
+        for name, bits in self.fields.items():
+            word, values[name] = divmod(word, 1 << bits)
+        return values
+
+
+SCALAR_FIELDS = {"result": 4, "a": 4, "b": 4, "factor": ADDRESS_BITS, "constant": ADDRESS_BITS}
+# `rows` and `address` name registers, which are read when the instruction joins its queue.
+QUEUED_FIELDS = {"rows": 4, "address": 4}
+_TRANSFER_FIELDS = {**QUEUED_FIELDS, "stride": 24, "row_bytes": 16, "indexed": 1}
+UNIT_FIELDS = {
+    Unit.LOAD: {**_TRANSFER_FIELDS, "fence": 1, "slots": 10, "slot_bits": 3, "hash": 3, "multiplier": 8},
+    Unit.ARRAY: {
+        **QUEUED_FIELDS,
+        "chunks": 10,
+        "slots": 10,
+        "pitch": 8,
+        "age": 2,
+        "first": 1,
+        "last": 1,
+        "masked": 1,
+        "export": 1,
+        "shift": 5,
+    },
+    Unit.VECTOR: {
+        **QUEUED_FIELDS,
+        "groups": 8,
+        "pitch": 8,
+        "first": 1,
+        "last": 1,
+        "from_results": 1,
+        "gelu": 1,
+        "gated": 1,
+        "quantise": 1,
+        "limit": formats.GROUP_EXPONENT_BITS,
+        "moved": 1,
+        "constant": formats.REAL_BITS,
+        "inverse_width": formats.REAL_BITS,
+        "epsilon": formats.REAL_BITS,
+        "log_threshold": formats.LOG_THRESHOLD_BITS,
+    },
+    Unit.STORE: _TRANSFER_FIELDS,
+}
+
+INSTRUCTIONS: dict[int, Instruction] = {}
+"""By opcode. Opcode 0 is illegal, so that running into zeroed memory is a fault."""
+
+_Uses = tuple[Use | Buffer, ...]
+
+
+def _define(
+    opcode: int, name: str, unit: Unit | None, summary: str, reads: _Uses = (), writes: _Uses = ()
+) -> Instruction:
+    def uses(listed: _Uses) -> tuple[Use, ...]:
+        return tuple(use if isinstance(use, Use) else Use(use) for use in listed)
+
+    assert opcode not in INSTRUCTIONS, f"opcode {opcode} is taken"
+    layout = UNIT_FIELDS[unit] if unit else SCALAR_FIELDS
+    INSTRUCTIONS[opcode] = Instruction(name, opcode, unit, layout, summary, uses(reads), uses(writes))
+    return INSTRUCTIONS[opcode]
+
+
+HALT = _define(1, "halt", None, "Wait for all queues, then raise the interrupt.")
+COMPUTE = _define(2, "compute", None, "`result` = `a` (its low 20 bits) × `factor` + `b` + `constant`.")
+LIMIT = _define(3, "limit", None, "`result` = min(`a` − `b`, `constant`).")
+BRANCH = _define(4, "branch", None, "If `a` < `b`, go to instruction number `constant`.")
+COUNT = _define(5, "count", None, "Wait for the vector queue; `result` = the length of the last `list`.")
+
+_INDEXED = Use(Buffer.INDICES, when="indexed")
+
+
+def _load(opcode: int, name: str, buffer: Buffer, summary: str) -> Instruction:
+    return _define(opcode, f"load_{name}", Unit.LOAD, summary, (_INDEXED,), (buffer,))
+
+
+LOAD_OPERANDS = _load(8, "operands", Buffer.OPERANDS, "Rows of operands.")
+LOAD_WEIGHTS = _load(9, "weights", Buffer.BANKS, "Rows of plain int8, `slots` to a bank, placed modulo.")
+LOAD_HASHED = _load(
+    10, "hashed", Buffer.BANKS, "Keys or values, `slots` = 2^`slot_bits` to a bank, by `hash`."
+)
+LOAD_KEYS = _load(11, "keys", Buffer.KEYS, "One mask: the places in the banks that hold a key.")
+LOAD_MASKS = _load(12, "masks", Buffer.MASKS, "A mask for each query.")
+LOAD_INDICES = _load(13, "indices", Buffer.INDICES, "A token's index for each row.")
+LOAD_SCALE = _load(14, "scale", Buffer.SCALE, "A real for each column.")
+LOAD_BIAS = _load(15, "bias", Buffer.BIAS, "A real for each column.")
+LOAD_FACTOR = _load(16, "factor", Buffer.FACTOR, "A real for each column.")
+LOAD_SOURCE = _load(17, "source", Buffer.SOURCE, "Rows of reals or scores.")
+LOAD_ADDEND = _load(18, "addend", Buffer.ADDEND, "Rows of reals, or a softmax state for each row.")
+
+_MASKS = (Buffer.KEYS, Use(Buffer.MASKS, when="masked"))
+MATMUL = _define(
+    24,
+    "matmul",
+    Unit.ARRAY,
+    "Add operands × weights to the accumulators, which `first` clears; `last` gives them out as reals.",
+    (Buffer.OPERANDS, Buffer.BANKS),
+    (Use(Buffer.RESULTS, when="last"),),
+)
+SCORE = _define(
+    25,
+    "score",
+    Unit.ARRAY,
+    "SDDMM: as `matmul`, for kept pairs only. `last` finds each row's peak; `export` gives out the scores.",
+    (Buffer.OPERANDS, Buffer.BANKS, *_MASKS),
+    (Use(Buffer.RESULTS, when="export"),),
+)
+MIX = _define(
+    26,
+    "mix",
+    Unit.ARRAY,
+    "SpMM: the probabilities of the accumulated scores × values, with each row's peak and total.",
+    (Buffer.BANKS, *_MASKS),
+    (Buffer.RESULTS,),
+)
+
+
+def _vector(opcode: int, name: str, summary: str, *reads: Use | Buffer, out: bool = True) -> Instruction:
+    return _define(opcode, name, Unit.VECTOR, summary, reads, (Buffer.OUT,) if out else ())
+
+
+_PAST = Use(Buffer.ADDEND, unless="first")
+_UNLESS_RESULTS = Use(Buffer.SOURCE, unless="from_results")
+FINISH = _vector(
+    32,
+    "finish",
+    "results × scale + bias; with `gelu`, its GELU × factor. Reals, or operands if `quantise`.",
+    Buffer.RESULTS,
+    Buffer.SCALE,
+    Buffer.BIAS,
+    Use(Buffer.FACTOR, when="gelu"),
+)
+ADD = _vector(
+    33,
+    "add",
+    "addend + update, times factor if `gated`. The update is source, or `finish`'s reals if `from_results`.",
+    *(Use(buffer, when="from_results") for buffer in (Buffer.RESULTS, Buffer.SCALE, Buffer.BIAS)),
+    _UNLESS_RESULTS,
+    Use(Buffer.FACTOR, when="gated"),
+    Buffer.ADDEND,
+)
+QUANTISE = _vector(
+    34, "quantise", "source × factor + bias, as operands.", Buffer.SOURCE, Buffer.FACTOR, Buffer.BIAS
+)
+MEASURE = _vector(
+    35,
+    "measure",
+    "Add source × `constant` to each row's moments, which `first` clears; `last` prepares `normalise`.",
+    Buffer.SOURCE,
+    out=False,
+)
+NORMALISE = _vector(
+    36,
+    "normalise",
+    "LayerNorm(source) × factor + bias, as operands.",
+    Buffer.SOURCE,
+    Buffer.FACTOR,
+    Buffer.BIAS,
+)
+WEIGH = _vector(
+    37,
+    "weigh",
+    "Join a `mix`'s peaks and totals to the states in addend (none if `first`); prepares `merge`.",
+    Buffer.RESULTS,
+    _PAST,
+)
+MERGE = _vector(
+    38,
+    "merge",
+    "Join a `mix`'s sums to those in addend (none if `first`), as reals; `last` divides, and gives operands.",
+    Buffer.RESULTS,
+    _PAST,
+)
+COPY = _vector(
+    39,
+    "copy",
+    "source, or results if `from_results`.",
+    Use(Buffer.RESULTS, when="from_results"),
+    _UNLESS_RESULTS,
+)
+THRESHOLD = _vector(
+    40,
+    "threshold",
+    "A bit for each score in source that reaches its row's cutoff.",
+    Buffer.SOURCE,
+    Buffer.ADDEND,
+)
+COMPARE = _vector(
+    41,
+    "compare",
+    "Mark the rows where source and addend differ by `constant` or more; `first` clears the marks.",
+    Buffer.SOURCE,
+    Buffer.ADDEND,
+    out=False,
+)
+LIST = _vector(42, "list", "`address` + the number of each row whose mark equals `moved`, packed.")
+
+
+def _store(opcode: int, name: str, summary: str) -> Instruction:
+    return _define(opcode, f"store_{name}", Unit.STORE, summary, (Buffer.OUT, _INDEXED))
+
+
+STORE_REALS = _store(48, "reals", "Rows of reals or scores; or a state or an index for each row.")
+STORE_OPERANDS = _store(49, "operands", "Rows of operands.")
+STORE_BITS = _store(50, "bits", "Rows of mask bits.")
