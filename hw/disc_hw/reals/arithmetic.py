@@ -1,0 +1,101 @@
+"""Multiplication and addition. Any code whose exponent field is 0 counts as zero."""
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.numbers.formats import EXPONENT_BIAS, EXPONENT_BITS, MAX_DECAY, REAL_BITS
+from disc_hw.parts.pipeline import register
+from disc_hw.reals import codes
+from disc_hw.reals.codes import EXPONENT_OFFSET, SIGNIFICAND_BITS, UNROUNDED_BITS
+
+
+class Multiplier(wiring.Component):
+    """a × b / 2**decay, rounded once.
+
+    Latency: 2 cycles. Throughput: 1 a cycle. Back-pressure: none. Twin: `golden.vector.multiply`.
+    """
+
+    LATENCY = 2
+    a: Signal
+    b: Signal
+    decay: Signal
+    o: Signal
+
+    def __init__(self) -> None:
+        super().__init__(
+            {"a": In(REAL_BITS), "b": In(REAL_BITS), "decay": In(range(MAX_DECAY + 1)), "o": Out(REAL_BITS)}
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        a, b = codes.exponent(self.a), codes.exponent(self.b)
+        undecayed = a + b + (EXPONENT_OFFSET - EXPONENT_BIAS)
+        zero = (a == 0) | (b == 0) | (undecayed < self.decay)
+        exponent = register(m, Mux(zero, 0, (undecayed - self.decay)[: EXPONENT_BITS + 2]), "exponent")
+        negative = register(m, codes.sign(self.a ^ self.b), "negative")
+        product = register(m, codes.significand(self.a) * codes.significand(self.b), "product")
+
+        carry = product[-1]
+        unrounded = product[-UNROUNDED_BITS - 1 :] >> carry
+        m.d.comb += self.o.eq(register(m, codes.rounded(negative, exponent + carry, unrounded), "real"))
+        return m
+
+
+class Adder(wiring.Component):
+    """a + b.
+
+    Latency: 3 cycles. Throughput: 1 a cycle. Back-pressure: none. Twin: `golden.vector.add`.
+    """
+
+    LATENCY = 3
+    a: Signal
+    b: Signal
+    o: Signal
+
+    # A sum that was truncated loses at most one leading bit, and rounding needs one more.
+    _GUARD_BITS = 2
+    _SUM_BITS = 1 + SIGNIFICAND_BITS + _GUARD_BITS
+
+    def __init__(self) -> None:
+        super().__init__({"a": In(REAL_BITS), "b": In(REAL_BITS), "o": Out(REAL_BITS)})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        swap = codes.magnitude(self.a) < codes.magnitude(self.b)
+        larger = register(m, Mux(swap, self.b, self.a), "larger")
+        smaller = register(m, Mux(swap, self.a, self.b), "smaller")
+
+        guard = Const(0, self._GUARD_BITS)
+        distance = (codes.exponent(larger) - codes.exponent(smaller))[:EXPONENT_BITS]
+        subtract = codes.sign(larger ^ smaller)
+        # -x is ~(x - 1). Shifting in between truncates the sum downward, so no sticky bit is needed.
+        aligned = (Cat(guard, codes.significand(smaller)) - subtract)[: self._SUM_BITS] >> distance
+        addend = Mux(codes.exponent(smaller) == 0, 0, aligned ^ subtract.replicate(self._SUM_BITS))
+        total = register(m, (Cat(guard, codes.significand(larger)) + addend)[: self._SUM_BITS], "total")
+        leading = register(m, larger, "leading")
+
+        zeros = Signal(range(self._SUM_BITS))
+        with m.Switch(total):
+            for count in range(self._SUM_BITS):
+                with m.Case(("0" * count + "1").ljust(self._SUM_BITS, "-")):
+                    m.d.comb += zeros.eq(count)
+        unrounded = (total << zeros)[: self._SUM_BITS][-UNROUNDED_BITS:]
+        exponent = (codes.exponent(leading) + (EXPONENT_OFFSET + 1) - zeros)[: EXPONENT_BITS + 2]
+        real = codes.rounded(codes.sign(leading), exponent, unrounded)
+        m.d.comb += self.o.eq(register(m, Mux(total == 0, 0, real), "real"))
+        return m
+
+
+def multiply(m: Module, a: Value, b: Value, name: str, decay: Value | int = 0) -> Value:
+    """Place a `Multiplier`, and give its output."""
+    m.submodules[name] = unit = Multiplier()
+    m.d.comb += [unit.a.eq(a), unit.b.eq(b), unit.decay.eq(decay)]
+    return unit.o
+
+
+def add(m: Module, a: Value, b: Value, name: str) -> Value:
+    """Place an `Adder`, and give its output."""
+    m.submodules[name] = unit = Adder()
+    m.d.comb += [unit.a.eq(a), unit.b.eq(b)]
+    return unit.o

@@ -1,0 +1,63 @@
+"""Combinational helpers that take a real's code apart and put one together."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Mux, Value
+
+from disc.numbers.formats import EXPONENT_BITS, MANTISSA_BITS, REAL_BITS, encode_reals
+
+MAGNITUDE_BITS = REAL_BITS - 1
+SIGNIFICAND_BITS = MANTISSA_BITS + 1
+UNROUNDED_BITS = SIGNIFICAND_BITS + 1
+"""Ties go away from zero, so rounding needs only one more bit of the truncated magnitude."""
+
+EXPONENT_OFFSET = 1 << EXPONENT_BITS
+"""Added to an exponent field that may underflow. Unsigned values simulate faster."""
+
+
+def constant(value: float) -> Value:
+    return Const(int(encode_reals(value)), REAL_BITS)
+
+
+def sign(real: Value) -> Value:
+    return real[MAGNITUDE_BITS]
+
+
+def magnitude(real: Value) -> Value:
+    return real[:MAGNITUDE_BITS]
+
+
+def exponent(real: Value) -> Value:
+    """The biased field, which is 0 for zero."""
+    return real[MANTISSA_BITS:MAGNITUDE_BITS]
+
+
+def mantissa(real: Value) -> Value:
+    return real[:MANTISSA_BITS]
+
+
+def significand(real: Value) -> Value:
+    """The mantissa under its leading one, even for zero."""
+    return Cat(mantissa(real), 1)
+
+
+def negated(real: Value) -> Value:
+    """For the input of an operator only: it gives zero a sign."""
+    return real ^ 1 << MAGNITUDE_BITS
+
+
+def rounded(negative: Value, offset_exponent: Value, unrounded: Value) -> Value:
+    """Round a significand whose top bit is set. A carry runs on into the exponent."""
+    return _clamped(negative, (Cat(unrounded[:SIGNIFICAND_BITS], offset_exponent) + 1)[1:])
+
+
+def scaled(real: Value, octaves: Any) -> Value:
+    """`real`, which is not zero, times 2**octaves. `octaves` is at least -EXPONENT_OFFSET."""
+    offset_exponent = (exponent(real) + EXPONENT_OFFSET + octaves).as_unsigned()
+    return _clamped(sign(real), Cat(mantissa(real), offset_exponent))
+
+
+def _clamped(negative: Value, offset_magnitude: Value) -> Value:
+    tiny = offset_magnitude < EXPONENT_OFFSET + 1 << MANTISSA_BITS
+    huge = offset_magnitude >= 2 * EXPONENT_OFFSET << MANTISSA_BITS
+    return Mux(tiny, 0, Cat(Mux(huge, (1 << MAGNITUDE_BITS) - 1, magnitude(offset_magnitude)), negative))

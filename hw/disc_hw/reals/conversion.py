@@ -1,0 +1,58 @@
+"""Exact sums to reals."""
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.numbers.formats import EXPONENT_BIAS, REAL_BITS
+from disc_hw.parts.pipeline import delay, register
+from disc_hw.reals import codes
+from disc_hw.reals.codes import EXPONENT_OFFSET, SIGNIFICAND_BITS
+
+
+class FromInteger(wiring.Component):
+    """A signed integer of at most 64 bits, divided by 2**shift, as a real.
+
+    Latency: 3 cycles. Throughput: 1 a cycle. Back-pressure: none. Twin: `golden.vector.from_integer`.
+    """
+
+    LATENCY = 3
+    i: Signal
+    o: Signal
+
+    def __init__(self, bits: int, shift: int) -> None:
+        assert bits <= 64 and shift <= EXPONENT_BIAS + EXPONENT_OFFSET
+        self._shift = shift
+        super().__init__({"i": In(signed(bits)), "o": Out(REAL_BITS)})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        negative = delay(m, self.i[-1], self.LATENCY - 1, "negative")
+        magnitude = register(m, abs(self.i), "magnitude")
+
+        window, coarse = _narrow(Cat(Const(0, SIGNIFICAND_BITS), magnitude), 32, 16, 8)
+        window, coarse = register(m, window, "window"), register(m, coarse, "coarse")
+
+        unrounded, fine = _narrow(window, 4, 2, 1)
+        exponent = Cat(fine, coarse) + (EXPONENT_OFFSET + EXPONENT_BIAS - self._shift)
+        real = codes.rounded(negative, Mux(unrounded[-1], exponent, 0), unrounded)
+        m.d.comb += self.o.eq(register(m, real, "real"))
+        return m
+
+
+def _narrow(window: Value, *steps: int) -> tuple[Value, Value]:
+    """Steps of a binary search for the leading one: the bits that still matter, and those of its place."""
+    place = []
+    for step in steps:
+        kept = SIGNIFICAND_BITS + step
+        above = window[kept:].any()
+        window = Mux(above, window[step : step + kept], window[:kept])
+        place.insert(0, above)
+    return window, Cat(*place)
+
+
+def from_integer(m: Module, value: Value, shift: int, name: str) -> Value:
+    """Place a `FromInteger`, and give its output."""
+    m.submodules[name] = unit = FromInteger(len(value) + (not value.shape().signed), shift)
+    m.d.comb += unit.i.eq(value)
+    return unit.o
