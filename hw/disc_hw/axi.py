@@ -1,0 +1,47 @@
+"""AXI4 and AXI4-Lite as their master sees them, with the specification's signal names."""
+
+import enum
+
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.isa.instructions import ADDRESS_BITS
+from disc.isa.registers import REGISTER_ADDRESS_BITS
+
+PAGE_BYTES = 4096
+"""No burst may cross a multiple of this."""
+MAX_BURST_BEATS = 256
+INCREMENTING = 0b01
+
+
+class Response(enum.IntEnum):
+    OKAY = 0
+    EXOKAY = 1
+    SLVERR = 2
+    DECERR = 3
+
+
+def _channel(name: str, flow: wiring.Flow, **widths: int) -> dict[str, wiring.Member]:
+    members = {name + field: flow(bits) for field, bits in widths.items()}
+    return {**members, f"{name}valid": flow(1), f"{name}ready": flow.flip()(1)}
+
+
+def axi4_signature(data_bits: int) -> wiring.Signature:
+    burst = {"id": 1, "addr": ADDRESS_BITS, "len": 8, "size": 3, "burst": 2, "lock": 1, "cache": 4, "prot": 3}
+    return wiring.Signature(
+        _channel("aw", Out, **burst)
+        | _channel("w", Out, data=data_bits, strb=data_bits // 8, last=1)
+        | _channel("b", In, id=1, resp=2)
+        | _channel("ar", Out, **burst)
+        | _channel("r", In, id=1, data=data_bits, resp=2, last=1)
+    )
+
+
+def axi4_lite_signature() -> wiring.Signature:
+    return wiring.Signature(
+        _channel("aw", Out, addr=REGISTER_ADDRESS_BITS, prot=3)
+        | _channel("w", Out, data=32, strb=4)
+        | _channel("b", In, resp=2)
+        | _channel("ar", Out, addr=REGISTER_ADDRESS_BITS, prot=3)
+        | _channel("r", In, data=32, resp=2)
+    )

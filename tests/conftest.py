@@ -1,0 +1,5 @@
+import os
+
+# Set before NumPy and torch load: the tests run in parallel already.
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
