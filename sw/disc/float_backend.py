@@ -1,0 +1,104 @@
+"""The `float` backend: the operators in PyTorch's float32, with CTR and ST."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from disc.backend import Branch, Observer
+from disc.errors import UserError
+from disc.interpreter import Interpreter, PackedMask, Result, pack, unpack
+from disc.numbers.formats import Floats, ceil_div
+from disc.operators import Attention, GatedAdd, Graph, Linear, NormModulate, Operator, Quantise, Step
+
+_SLICE_PAIRS = 2**23  # the scores held at a time
+
+
+class FloatBackend:
+    concurrent = False
+
+    def __init__(self, graph: Graph, device: str | torch.device = "cpu") -> None:
+        self._graph = graph
+        self._arithmetic = _FloatArithmetic(graph, torch.device(device))
+
+    def open(
+        self, tokens: int, inputs: Mapping[str, Floats], steps: set[Step], observer: Observer | None = None
+    ) -> Branch:
+        return Interpreter(self._graph, self._arithmetic, tokens, inputs, steps, observer)
+
+
+class _FloatArithmetic:
+    def __init__(self, graph: Graph, device: torch.device) -> None:
+        self._device = device
+        self._linears = {
+            operator.name: [
+                torch.as_tensor(values, dtype=torch.float32, device=device)
+                for values in (operator.weight, operator.bias)
+            ]
+            for operator in graph.setup + graph.body
+            if isinstance(operator, Linear)
+        }
+
+    def from_model(self, name: str, values: Floats) -> Tensor:
+        return torch.from_numpy(np.array(values, np.float32, order="C")).to(self._device)
+
+    def to_model(self, name: str, values: Tensor) -> Floats:
+        return values.to("cpu", copy=True).numpy()
+
+    def conditioning(self, vectors: Mapping[str, Floats]) -> dict[str, Tensor]:
+        return {name: self.from_model(name, rows) for name, rows in vectors.items()}
+
+    def moved(self, current: Tensor, previous: Tensor, threshold: float) -> NDArray[np.bool_]:
+        return ((current - previous).abs() >= threshold).any(-1).cpu().numpy()
+
+    def apply(
+        self,
+        operator: Operator,
+        sources: Sequence[Tensor],
+        conditioning: Mapping[str, Tensor],
+        kept: PackedMask | None,
+        mask_threshold: float | None,
+    ) -> Result:
+        x = sources[0]
+        match operator:
+            case Quantise():
+                return Result(x)
+            case NormModulate():
+                scale, bias = conditioning[operator.name]
+                return Result(functional.layer_norm(x, x.shape[1:], scale, bias, operator.epsilon))
+            case Linear():
+                y = functional.linear(x, *self._linears[operator.name])
+                if operator.gelu:
+                    y = functional.gelu(y, approximate="tanh" if operator.gelu == "tanh" else "none")
+                return Result(y)
+            case GatedAdd():
+                return Result(
+                    x + (conditioning[operator.name] * sources[1] if operator.gated else sources[1])
+                )
+            case Attention():
+                return _attend(sources, operator.heads, kept, mask_threshold)
+        raise UserError(f"the float backend has no operator {type(operator).__name__} ({operator.name})")
+
+
+def _attend(
+    sources: Sequence[Tensor], heads: int, kept: PackedMask | None, threshold: float | None
+) -> Result:
+    queries, keys, values = (x.unflatten(1, (heads, x.shape[1] // heads)).transpose(0, 1) for x in sources)
+    rows, count = len(sources[0]), len(sources[1])
+    output = torch.empty_like(queries)
+    recorded = None if threshold is None else np.empty((heads, rows, ceil_div(count, 8)), np.uint8)
+    size = ceil_div(_SLICE_PAIRS, heads * count)
+    for start in range(0, rows, size):
+        part = slice(start, start + size)
+        mask = None if kept is None else torch.from_numpy(unpack(kept[:, part], count)).to(keys.device)[None]
+        output[:, part] = functional.scaled_dot_product_attention(
+            queries[None, :, part], keys[None], values[None], mask
+        )[0]
+        if recorded is not None and threshold is not None:
+            probabilities = (queries[:, part] * keys.shape[-1] ** -0.5 @ keys.mT).softmax(-1)
+            least = probabilities.amax(-1, keepdim=True).clamp(max=threshold / count)
+            recorded[:, part] = pack((probabilities >= least).cpu().numpy())
+    return Result(output.transpose(0, 1).flatten(1), recorded=recorded)

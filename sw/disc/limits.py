@@ -1,0 +1,118 @@
+"""Refuse what exceeds the number formats or this machine's memory, before the work starts."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from disc import work
+from disc.errors import UserError
+from disc.numbers import formats
+from disc.numbers.formats import Floats
+from disc.operators import PATCHES, Attention, Graph, Linear, NormModulate, Refill, Step
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_LIVE_TENSORS = 4  # in units of the largest: the residual stream, sources, and a result being joined
+_SLICE_BYTES = 2**27  # attention's and the linear layers' working arrays
+
+
+def check(
+    graph: Graph, tokens: int, inputs: Mapping[str, Floats], steps: set[Step], memory: int | None = None
+) -> None:
+    """Check the arguments of `Backend.open`.
+
+    `memory` is the bytes that the branch needs; by default, what `float` and `golden` need.
+    """
+    check_tokens(tokens)
+    names = sorted(graph.inputs.keys() - {PATCHES})
+    if sorted(inputs) != names:
+        raise UserError(f"the model takes the inputs {names}, but was given {sorted(inputs)}")
+    for name, rows in inputs.items():
+        check_matrix(name, rows, None, graph.inputs[name])
+        check_tokens(len(rows))
+    check_widths(graph)
+    heights = work.heights(graph, tokens, inputs)
+    for operator in graph.body:
+        matched = operator.sources[1:] if isinstance(operator, Attention) else operator.sources
+        if len({heights[name] for name in matched}) > 1:
+            counts = " and ".join(f"{name} has {heights[name]}" for name in matched)
+            raise UserError(f"{operator.name} needs equal numbers of rows, but {counts}")
+    check_memory(_branch_bytes(graph, heights, steps) if memory is None else memory, f"{tokens:,} tokens")
+
+
+def check_tokens(count: int) -> None:
+    if not 1 <= count <= formats.MAX_TOKENS:
+        raise UserError(
+            f"{count:,} tokens are outside the supported 1 to {formats.MAX_TOKENS:,}; "
+            "choose another picture size or text length"
+        )
+
+
+def check_matrix(name: str, values: Floats, rows: int | None, columns: int) -> None:
+    """Refuse a tensor that has another shape or is not finite. `rows` is None if any number will do."""
+    if values.ndim != 2 or values.shape[1] != columns or rows not in (None, len(values)):
+        raise UserError(
+            f"{name} has shape {values.shape}, but the model takes ({rows or 'tokens'}, {columns})"
+        )
+    if not np.isfinite(values).all():
+        raise UserError(f"{name} holds NaN or infinity; check the inputs, the guidance and the sampler")
+
+
+def check_widths(graph: Graph) -> None:
+    widths = work.widths(graph)
+    for operator in graph.setup + graph.body:
+        width = widths[operator.sources[0]]
+        if isinstance(operator, Attention):
+            width //= operator.heads
+        most = formats.MAX_NORM_WIDTH if isinstance(operator, NormModulate) else formats.MAX_REDUCTION
+        if isinstance(operator, Attention | Linear | NormModulate) and width > most:
+            raise UserError(
+                f"{operator.name} sums over {width:,} channels; use a model with at most {most:,}"
+            )
+
+
+def check_memory(needed: int, purpose: str) -> None:
+    available = available_memory()
+    if needed > available:
+        raise UserError(
+            f"{purpose} would take {needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB is free; "
+            "choose a smaller picture, or a method without masks such as ctr"
+        )
+
+
+def available_memory() -> int:
+    """Bytes that this process can still take, within the limits of its control groups."""
+    room = [int(psutil.virtual_memory().available)]
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if controllers in ("", "memory"):  # version 2 and version 1
+            own = Path(path.lstrip("/"))
+            room += [_cgroup_room(_CGROUPS / controllers / group, room[0]) for group in (own, *own.parents)]
+    return max(min(room), 0)
+
+
+def _cgroup_room(folder: Path, unlimited: int) -> int:
+    for limit_file, used_key in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
+        try:
+            used = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+            return int((folder / limit_file).read_text()) - int(used[used_key])  # file cache gives way
+        except (OSError, ValueError, KeyError):  # no such group or version, or a limit of "max"
+            continue
+    return unlimited
+
+
+def _branch_bytes(graph: Graph, heights: Mapping[str, int], steps: set[Step]) -> int:
+    sizes = {name: 4 * heights[name] * width for name, width in work.widths(graph).items()}
+    kept = [*graph.inputs, *(operator.name for operator in graph.setup)]
+    if any(step.tokens != "all" for step in steps):
+        kept += [operator.name for operator in graph.body if isinstance(operator, Refill)]
+    masks = [
+        operator.heads * heights[operator.name] * formats.ceil_div(heights[operator.key], 8)
+        for operator in graph.body
+        if isinstance(operator, Attention) and operator.maskable
+        if any(step.attention != "full" for step in steps)
+    ]
+    passing = _LIVE_TENSORS * max(sizes.values()) + 2 * max(masks, default=0) + _SLICE_BYTES
+    return sum(sizes[name] for name in kept) + sum(masks) + passing

@@ -1,0 +1,73 @@
+"""Choose each channel's scale. docs/numbers.md gives the reasons."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from disc.numbers import formats
+from disc.numbers.formats import Floats, to_real
+from disc.quantisation.parameters import NormParameters
+from disc.quantisation.statistics import Channels, Vector
+
+# Where calibrated peaks are put. What lies above, up to each format's limit, is for unseen inputs.
+LINEAR_PEAK = 2.0**17  # of 2**22
+NORM_PEAK = 2.0**17  # of 2**22
+QUERY_KEY_PEAK = 2.0**12  # of 2**14
+VALUE_PEAK = 254.0  # of 1016
+
+_LEAST_IMPORTANCE = 1 / 16  # of the mean; a channel that was quieter in calibration may wake up later
+_VALUE_DEVIATIONS = 5
+
+
+def balance(size: Vector, weight: Vector) -> Vector:
+    """Scales that make each channel's `size` equal to the `weight` that multiplies it, both rescaled."""
+    importance = size * weight
+    importance = np.maximum(importance, _LEAST_IMPORTANCE * importance.mean() or 1.0)
+    unused = np.sqrt(importance.min()) / np.where(size > 0, size, size.max() or 1.0)
+    return np.where(weight > 0, weight / np.sqrt(importance), unused)
+
+
+def for_linears(size: Vector, peak: Vector, weights: Sequence[Floats]) -> Vector:
+    """The scales of a tensor that `weights` multiply, given its channels' typical sizes and peaks."""
+    squares = np.zeros(len(size))
+    for weight in weights:
+        # Each row counts relative to its own result, so rescaling a row changes nothing.
+        squared = np.square(weight, dtype=np.float64)
+        variance = squared @ size**2
+        squares += np.divide(1, variance, out=np.zeros_like(variance), where=variance > 0) @ squared
+    scale = balance(size, np.sqrt(squares))
+    scale *= LINEAR_PEAK / ((scale * np.maximum(peak, size)).max() or scale.max())
+    return to_real(np.clip(scale, formats.REAL_MIN, formats.REAL_MAX)).astype(np.float64)
+
+
+def for_scores(
+    query: Channels, query_floor: Vector, key: Channels, key_floor: Vector, head: int
+) -> tuple[Vector, Vector, int]:
+    """The scales of Q and of K less its mean, and the shift that turns their product into a score."""
+    query_size, key_size = np.maximum(query.rms(), query_floor), np.maximum(key.deviation, key_floor)
+    ratio = balance(query_size, key_size)
+    query_peak = (np.maximum(query.peak(), query_size) * ratio).max() or 1.0
+    key_peak = (np.maximum(key.peak(key.mean), key_size) / ratio).max() or 1.0
+    unit = 2**formats.SCORE_FRACTION_BITS * np.log2(np.e) / np.sqrt(head)
+    room = np.floor(np.log2(QUERY_KEY_PEAK**2 / (unit * query_peak * key_peak)))
+    shift = int(np.clip(room, 0, formats.MAX_SCORE_SHIFT))
+    query_scale = ratio * np.sqrt(unit * 2**shift * key_peak / query_peak)
+    return query_scale, unit * 2**shift / query_scale, shift
+
+
+def for_values(value: Channels, floor: Vector) -> Vector:
+    """The scales of V less its mean. A rare extreme may use half of the room above VALUE_PEAK's."""
+    peak = np.maximum(_VALUE_DEVIATIONS * np.maximum(value.deviation, floor), value.peak(value.mean) / 2)
+    live = floor > 0
+    # A constant channel gets the largest scale, and so the smallest weights in the next layer.
+    return VALUE_PEAK / np.where(live, peak, peak[live].min() if live.any() else 1.0)
+
+
+def for_norm(source: Channels, epsilon: float) -> NormParameters:
+    peak = max(source.peak().max(), np.sqrt(epsilon), NORM_PEAK / formats.REAL_MAX)
+    scale = 2.0 ** np.floor(np.log2(NORM_PEAK / peak))
+    return NormParameters(
+        scale=float(scale),
+        inverse_width=float(to_real(2**formats.NORM_COUNT_SHIFT / len(source.mean))),
+        epsilon=float(to_real(max(epsilon * scale**2, 1) / 2 ** (2 * formats.NORM_UNIT_SHIFT))),
+    )

@@ -1,0 +1,65 @@
+"""The sizes of a graph's tensors and its multiply-accumulates (MACs), without the device's padding."""
+
+from collections.abc import Iterable, Mapping, Sized
+
+from disc.backend import Pass
+from disc.operators import PATCHES, Attention, Graph, Linear, Operator, Step
+
+
+def widths(graph: Graph) -> dict[str, int]:
+    """The number of columns of every input and result."""
+    found = dict(graph.inputs)
+    for operator in graph.setup + graph.body:
+        is_linear = isinstance(operator, Linear)
+        found[operator.name] = len(operator.weight) if is_linear else found[operator.sources[0]]
+    return found
+
+
+def heights(graph: Graph, tokens: int, inputs: Mapping[str, Sized]) -> dict[str, int]:
+    """The number of rows of every input and result when all tokens are computed."""
+    found = {name: len(rows) for name, rows in inputs.items()} | {PATCHES: tokens}
+    for operator in graph.setup + graph.body:
+        found[operator.name] = found[operator.sources[0]]
+    return found
+
+
+class Work:
+    """The MACs of one guidance branch, given what `Backend.open` is given.
+
+    A picture takes `setup` once, and then `dense` or `executed` for each step.
+    """
+
+    def __init__(self, graph: Graph, tokens: int, inputs: Mapping[str, Sized]) -> None:
+        self._body = graph.body
+        self._maskable = [op for op in graph.body if isinstance(op, Attention) and op.maskable]
+        self._widths = widths(graph)
+        self._heights = heights(graph, tokens, inputs)
+        self.setup = self._macs(graph.setup, tokens)
+        self.dense = self._macs(graph.body, tokens)
+
+    def executed(self, step: Step, done: Pass) -> int:
+        """The MACs of a pass that is done, without those of reused tokens and masked pairs."""
+        macs = self._macs(self._body, done.tokens_computed)
+        pairs = self.maskable_pairs(done.tokens_computed)
+        if step.attention == "masked" and pairs:
+            macs -= self._macs(self._maskable, done.tokens_computed) * (pairs - done.pairs_kept) // pairs
+        return macs
+
+    def maskable_pairs(self, tokens_computed: int) -> int:
+        """What `Pass.pairs_kept` would be if the masks kept everything."""
+        return sum(
+            op.heads * self._rows(op, tokens_computed) * self._heights[op.key] for op in self._maskable
+        )
+
+    def _rows(self, operator: Operator, tokens_computed: int) -> int:
+        return tokens_computed if operator.skips_reused else self._heights[operator.name]
+
+    def _macs(self, operators: Iterable[Operator], tokens_computed: int) -> int:
+        total = 0
+        for operator in operators:
+            rows = self._rows(operator, tokens_computed)
+            if isinstance(operator, Linear):
+                total += rows * operator.weight.size
+            elif isinstance(operator, Attention):
+                total += 2 * rows * self._heights[operator.key] * self._widths[operator.name]
+        return total

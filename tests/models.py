@@ -1,0 +1,120 @@
+"""Small random diffusers models, and shortcuts from them to each backend."""
+
+from contextlib import closing
+
+import numpy as np
+import torch
+from diffusers import DiTTransformer2DModel, PixArtTransformer2DModel
+
+from disc import quantisation
+from disc.families import Condition
+from disc.operators import Step
+
+
+def dit(seed=0, **config):
+    """16 tokens of width 32, ten classes."""
+    defaults = dict(
+        num_attention_heads=2,
+        attention_head_dim=16,
+        in_channels=2,
+        num_layers=2,
+        sample_size=8,
+        num_embeds_ada_norm=10,
+    )
+    return randomised(DiTTransformer2DModel, seed, defaults | config)
+
+
+def awkward_dit(seed=0, **config):
+    """No size is a multiple of 8: 25 tokens, 3 heads of 12, patches of 12 values. Learned variance."""
+    defaults = dict(
+        num_attention_heads=3,
+        attention_head_dim=12,
+        in_channels=3,
+        out_channels=6,
+        sample_size=10,
+        num_embeds_ada_norm=7,
+    )
+    return dit(seed, **defaults | config)
+
+
+def pixart(seed=0, **config):
+    """16 tokens of width 48, text of 24 channels, learned variance."""
+    defaults = dict(
+        num_attention_heads=3,
+        attention_head_dim=16,
+        in_channels=4,
+        out_channels=8,
+        num_layers=2,
+        sample_size=8,
+        caption_channels=24,
+        use_additional_conditions=False,
+    )
+    config = defaults | config
+    config.setdefault("cross_attention_dim", config["num_attention_heads"] * config["attention_head_dim"])
+    return randomised(PixArtTransformer2DModel, seed, config)
+
+
+def awkward_pixart(seed=0, **config):
+    """25 tokens, 3 heads of 20, text of 13 channels, and PixArt-α's size conditioning."""
+    defaults = dict(
+        attention_head_dim=20,
+        in_channels=3,
+        out_channels=None,
+        sample_size=10,
+        caption_channels=13,
+        use_additional_conditions=True,
+        interpolation_scale=2,
+    )
+    return pixart(seed, **defaults | config)
+
+
+def randomised(kind, seed, config):
+    """No layer is zero or the identity, and attention is peaked enough for masks to drop pairs."""
+    with torch.random.fork_rng(), torch.no_grad():
+        torch.manual_seed(seed)
+        module = kind(**config).eval().requires_grad_(False)
+        for name, layer in module.named_modules():
+            if name.endswith(("to_q", "to_k")):
+                layer.weight *= 2
+            elif isinstance(layer, torch.nn.LayerNorm) and layer.elementwise_affine:
+                layer.weight.uniform_(0.5, 1.5)
+                layer.bias.uniform_(-0.5, 0.5)
+    return module
+
+
+def condition(denoiser, seed=0, text_tokens=5):
+    random = np.random.default_rng(seed)
+    if denoiser.text_channels is not None:
+        return Condition(text=random.standard_normal((text_tokens, denoiser.text_channels), np.float32))
+    return Condition(label=None if denoiser.classes is None else seed % denoiser.classes)
+
+
+def latent(denoiser, seed=0, size=None):
+    size = size or (denoiser.sample_size, denoiser.sample_size)
+    return np.random.default_rng(seed + 1).standard_normal((denoiser.in_channels, *size), np.float32)
+
+
+def quantised(denoiser):
+    statistics = quantisation.calibrate(denoiser, quantisation.synthetic_samples(denoiser))
+    return quantisation.quantise(denoiser.graph, statistics)
+
+
+def run(backend, denoiser, latents, steps, condition, timestep=500, observer=None):
+    """One branch's passes, one for each latent and step."""
+    size = latents[0].shape[1:]
+    inputs, vectors = denoiser.inputs(condition, *size), denoiser.conditioning(timestep, condition, *size)
+    with closing(backend.open(denoiser.tokens(*size), inputs, set(steps), observer)) as branch:
+        pairs = zip(latents, steps, strict=True)
+        return [branch.forward(denoiser.patchify(each), vectors, step) for each, step in pairs]
+
+
+def predict(backend, denoiser, latent, condition, timestep=500):
+    """One dense pass, as channels × height × width."""
+    [done] = run(backend, denoiser, [latent], [Step()], condition, timestep)
+    return denoiser.unpatchify(done.output, *latent.shape[1:])
+
+
+def snr(values, reference):
+    """In decibels."""
+    error = np.mean(np.square(np.asarray(values, np.float64) - reference))
+    return 10 * np.log10(np.mean(np.square(reference, dtype=np.float64)) / error) if error else np.inf
