@@ -1,0 +1,72 @@
+"""A method says what each step of a picture computes, and so what it skips.
+
+To add one, write a module with `SETTINGS` and `step`, and list it in `METHODS`.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from disc.errors import UserError, unknown
+from disc.methods import ctr, dense, disc, st
+from disc.methods.schedule import Values
+from disc.operators import Step
+from disc.settings import read_toml
+
+METHODS = {"dense": dense, "ctr": ctr, "st": st, "disc": disc}
+FILE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    values: Values
+
+    def plan(self, count: int) -> list[Step]:
+        """The steps of a picture that takes `count` forward passes."""
+        return [METHODS[self.name].step(self.values, index, count) for index in range(count)]
+
+
+def load_method(name_or_file: str | Path, settings: Mapping[str, Any] | None = None) -> Method:
+    """A method by name or from a TOML file. `settings` override the file's."""
+    overrides = dict(_flatten(settings or {}))
+    if not str(name_or_file).lower().endswith(".toml"):
+        return _checked(name_or_file, overrides)
+    stored = dict(_flatten(read_toml(name_or_file, "method file")))
+    try:
+        version = stored.pop("version", FILE_VERSION)
+        if str(version) != str(FILE_VERSION):
+            raise UserError(f"version {version!r} is unknown; this release reads version {FILE_VERSION}")
+        if "method" not in stored:
+            raise UserError(f'no method is named; add method = "NAME", one of {", ".join(METHODS)}')
+        method = _checked(stored.pop("method"), stored)
+    except UserError as error:
+        raise UserError(f"{name_or_file}: {error}") from None
+    return _checked(method.name, {**method.values, **overrides})
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        dotted = prefix + str(key).strip().lower()
+        if isinstance(value, Mapping):
+            yield from _flatten(value, dotted + ".")
+        else:
+            yield dotted, value
+
+
+def _checked(given_name: object, given: Mapping[str, Any]) -> Method:
+    name = str(given_name).strip().lower()
+    if name not in METHODS:
+        raise unknown("method", str(given_name), METHODS)
+    own = {setting.key: setting for setting in METHODS[name].SETTINGS}
+    users: dict[str, list[str]] = {}
+    for other, module in METHODS.items():
+        for setting in module.SETTINGS:
+            users.setdefault(setting.key, []).append(other)
+    for key in given:
+        if key not in users:
+            raise unknown("setting", key, users)
+        if key not in own:
+            raise UserError(f"method {name} has no setting {key}; drop it, or use {' or '.join(users[key])}")
+    return Method(name, {key: own[key].parse(value) for key, value in given.items()})

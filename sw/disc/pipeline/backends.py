@@ -1,0 +1,43 @@
+"""The backends by name."""
+
+from functools import cached_property
+
+import torch
+
+from disc.backend import Backend
+from disc.config import Config
+from disc.device import DeviceOptions
+from disc.errors import unknown
+from disc.float_backend import FloatBackend
+from disc.golden.backend import GoldenBackend
+from disc.pipeline.calibration import statistics
+from disc.pipeline.loading import Model
+from disc.quantisation import quantise
+from disc.quantisation.parameters import QuantisedGraph
+
+BACKENDS = ("float", "golden", "rtl")
+
+
+class Backends:
+    """A model's backends. Those that compute in the device's numbers share one quantisation."""
+
+    def __init__(
+        self, model: Model, config: Config, options: DeviceOptions, float_device: str | torch.device = "cpu"
+    ) -> None:
+        self._model, self._config, self._options, self._float_device = model, config, options, float_device
+
+    @cached_property
+    def _quantised(self) -> QuantisedGraph:
+        return quantise(self._model.denoiser.graph, statistics(self._model))
+
+    def make(self, name: str) -> Backend:
+        match name:
+            case "float":
+                return FloatBackend(self._model.denoiser.graph, self._float_device)
+            case "golden":
+                return GoldenBackend(self._quantised)
+            case "rtl":
+                from disc.rtl_backend import RtlBackend  # the compiler, which the others do not need
+
+                return RtlBackend(self._quantised, self._config, self._options)
+        raise unknown("backend", name, BACKENDS)

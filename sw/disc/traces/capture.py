@@ -1,0 +1,94 @@
+"""Recording a trace from a run in floats."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from disc import limits, work
+from disc.errors import UserError
+from disc.float_backend import FloatBackend
+from disc.numbers.formats import Floats, Integers
+from disc.pipeline.branches import Branches
+from disc.pipeline.calibration import statistics
+from disc.pipeline.notices import progress
+from disc.pipeline.pictures import Picture
+from disc.traces.blocks import blocks_of, cut
+from disc.traces.format import Block, Trace, Visit, with_preludes
+
+_COPIES_IN_MEMORY = 3  # the arrays, and two of the file's bytes while it is made
+
+
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def capture(picture: Picture, blocks: Sequence[int], steps: Sequence[int], device: torch.device) -> Trace:
+    """The conditional branch's chosen blocks at the chosen steps."""
+    denoiser, plan, condition = picture.model.denoiser, picture.plan, picture.conditions[0]
+    operators = blocks_of(denoiser.graph)
+    if max(blocks) >= len(operators):
+        raise UserError(
+            f"the model has no block {max(blocks)}; choose --layers from 0 to {len(operators) - 1}"
+        )
+    if max(steps) >= len(plan):
+        raise UserError(f"the run has no step {max(steps)}; choose --at-steps from 0 to {len(plan) - 1}")
+    needed = with_preludes(plan, steps)
+    ends = {index: (operators[index][0].sources[0], operators[index][-1].name) for index in blocks}
+    watched = {name for pair in ends.values() for name in pair}
+    tokens, widths = denoiser.tokens(*picture.size), work.widths(denoiser.graph)
+    floats = len(needed) * tokens * sum(widths[name] for name in watched)
+    limits.check_memory(4 * floats * _COPIES_IN_MEMORY, "a trace of so many blocks and steps")
+
+    calibration = statistics(picture.model)
+    streams, computed = _record(picture, watched, needed, device)
+    inputs = denoiser.inputs(condition, *picture.size)
+    vectors = {at: denoiser.conditioning(picture.timesteps[at], condition, *picture.size) for at in needed}
+
+    def block(index: int) -> Block:
+        graph, share = cut(denoiser.graph, calibration, index)
+        entering, leaving = ends[index]
+        visits = (
+            Visit(
+                at,
+                streams[at, entering],
+                streams[at, leaving],
+                {each.name: vectors[at][each.name] for each in graph.body if each.name in vectors[at]},
+                computed[at],
+            )
+            for at in needed
+        )
+        own_inputs = {name: rows for name, rows in inputs.items() if name in graph.inputs}
+        return Block(index, graph, own_inputs, share, tuple(visits))
+
+    return Trace(picture.describe(), tuple(plan), tuple(steps), tuple(map(block, blocks)))
+
+
+def _record(
+    picture: Picture, watched: set[str], steps: Sequence[int], device: torch.device
+) -> tuple[dict[tuple[int, str], Floats], dict[int, Integers]]:
+    """The watched tensors by step and name, and the computed tokens by step."""
+    denoiser, count = picture.model.denoiser, len(picture.conditions)
+    skipping = next(operator.name for operator in denoiser.graph.body if operator.skips_reused)
+    streams: dict[tuple[int, str], Floats] = {}
+    computed: dict[int, Integers] = {}
+
+    def observe(name: str, values: NDArray[np.floating], tokens: Integers) -> None:
+        if branches.steps_done in steps and name in watched:
+            streams[branches.steps_done, name] = values.astype(np.float32)
+        if name == skipping:
+            computed[branches.steps_done] = tokens
+
+    def predict(latent: Floats, timestep: float) -> list[Floats]:
+        outputs = branches.forward([latent] * count, [timestep] * count)
+        bar.update()
+        return outputs
+
+    backend, passes = FloatBackend(denoiser.graph, device), max(steps) + 1
+    with (
+        Branches(denoiser, backend, picture.conditions, picture.size, picture.plan, observe) as branches,
+        progress(f"capturing on {device}", passes) as bar,
+    ):
+        picture.sampler().run(predict, picture.shape, picture.request.seed, picture.guidance, passes)
+    return streams, computed

@@ -1,0 +1,132 @@
+"""A trace and its file: safetensors, with everything that is no array as JSON in the metadata."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from disc import operators
+from disc.errors import UserError
+from disc.numbers.formats import Floats, Integers
+from disc.operators import Graph, Step
+from disc.pipeline.digests import digest_arrays
+from disc.quantisation import Statistics
+
+FORMAT = "disc-trace"
+TRACE_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Visit:
+    """A block at one step, in floats."""
+
+    step: int
+    entering: Floats
+    """The residual stream."""
+    leaving: Floats
+    conditioning: dict[str, Floats]
+    computed: Integers
+    """The tokens that were not reused."""
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    index: int
+    graph: Graph
+    """Takes the residual stream as its patches."""
+    inputs: dict[str, Floats]
+    statistics: Statistics
+    visits: tuple[Visit, ...]
+    """At the chosen steps, and at those that they build on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    run: dict[str, Any]
+    """The model and the request, for the reader."""
+    plan: tuple[Step, ...]
+    steps: tuple[int, ...]
+    """The chosen ones."""
+    blocks: tuple[Block, ...]
+
+
+def with_preludes(plan: Sequence[Step], chosen: Iterable[int]) -> list[int]:
+    """The chosen steps, and before a sparse one every step since the dense one that filled its caches."""
+    needed: set[int] = set()
+    for index in chosen:
+        needed.add(index)
+        while plan[index].tokens == "reuse" or plan[index].attention == "masked":
+            index -= 1
+            needed.add(index)
+    return sorted(needed)
+
+
+_RECORDS = {
+    kind.__name__: kind
+    for kind in (Trace, Block, Visit, *vars(operators).values())
+    if isinstance(kind, type) and is_dataclass(kind)
+}
+
+
+def encode_trace(trace: Trace) -> bytes:
+    arrays: dict[str, NDArray[Any]] = {}
+    names: dict[int, str] = {}  # blocks share the text and its projection, which are stored once
+
+    def encode(value: Any, path: str) -> Any:
+        if isinstance(value, np.ndarray):
+            if id(value) not in names:
+                names[id(value)], arrays[path] = path, np.ascontiguousarray(value)
+            return {"array": names[id(value)]}
+        if is_dataclass(value):
+            parts = {field.name: getattr(value, field.name) for field in fields(value)}
+            return {"record": type(value).__name__} | encode(parts, path)
+        if isinstance(value, dict):
+            return {"items": {key: encode(item, f"{path}/{key}") for key, item in value.items()}}
+        if isinstance(value, tuple):
+            return [encode(item, f"{path}/{getattr(item, 'name', at)}") for at, item in enumerate(value)]
+        return value
+
+    contents = json.dumps(encode(trace, "trace"))
+    metadata = {"format": FORMAT, "version": str(TRACE_VERSION), "contents": contents}
+    return save(arrays, metadata | {"digest": digest_arrays(arrays, contents)})
+
+
+def read_trace(path: Path) -> Trace:
+    try:
+        with safe_open(path, "np") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != FORMAT:
+                raise UserError(f"{path} is not a trace; make one with disc capture")
+            if (version := metadata.get("version")) != str(TRACE_VERSION):
+                raise UserError(
+                    f"{path} has version {version}, and this release reads {TRACE_VERSION}; capture it again"
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}
+    except (OSError, SafetensorError, TypeError) as error:
+        raise UserError(
+            f"cannot read the trace {path} ({error}); give a whole file from disc capture"
+        ) from None
+    contents = metadata.get("contents", "")
+    if metadata.get("digest") != digest_arrays(arrays, contents):
+        raise UserError(f"{path} is damaged: its contents do not match its digest; capture it again")
+
+    def decode(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(decode, value))
+        if not isinstance(value, dict):
+            return value
+        if "array" in value:
+            return arrays[value["array"]]
+        items = {key: decode(item) for key, item in value["items"].items()}
+        return _RECORDS[value["record"]](**items) if "record" in value else items
+
+    try:
+        return decode(json.loads(contents))
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path} holds what this release does not know ({error}); upgrade disc") from None

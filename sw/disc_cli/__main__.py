@@ -1,0 +1,3 @@
+from disc_cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,21 @@
+"""`disc capture`."""
+
+from argparse import Namespace
+
+from disc_cli.drawing import prepare
+from disc_cli.outputs import check_writable, write_files
+
+
+def run(options: Namespace) -> int:
+    check_writable(options.output)
+    picture = prepare(options)
+
+    from disc.traces.capture import best_device, capture
+    from disc.traces.format import encode_trace
+
+    count = len(picture.plan)
+    blocks, steps = options.layers or [0], options.at_steps or sorted({0, count // 2, count - 1})
+    content = encode_trace(capture(picture, blocks, steps, best_device()))
+    write_files({options.output: content})
+    print(f"wrote {options.output}: blocks {blocks} at steps {steps}, {len(content) / 1e6:.1f} MB")
+    return 0

@@ -1,0 +1,78 @@
+"""`disc compare`."""
+
+import sys
+from argparse import Namespace
+from typing import Any
+
+from tqdm import tqdm
+
+from disc.config import load_config
+from disc.pipeline.comparison import LockStep, PassComparison
+from disc_cli.drawing import PictureFiles, prepare
+from disc_cli.options import device_options
+from disc_cli.tables import decibels
+
+BRANCHES = ("conditional", "null")
+_ROW = "{:>4}  {:<11}  {:<26} {:>10} {:>14} {:>9}"
+
+
+def run(options: Namespace) -> int:
+    names = options.backends
+    config, device = load_config(options.config), device_options(options, "rtl" in names)
+    files = PictureFiles(options.output, options.latents, options.json)
+    picture = prepare(options)
+    files.check_decoder(picture)
+
+    from disc.pipeline.backends import Backends
+
+    passes: list[PassComparison] = []
+
+    def show(compared: PassComparison) -> None:
+        rows = [] if passes else [_ROW.format("step", "branch", "layer", "differing", "largest error", "SNR")]
+        for name, layer in compared.layers.items():
+            errors = f"{layer.differing:,}", f"{layer.largest:.3g}", decibels(layer.relative_error)
+            rows.append(_ROW.format(compared.step, BRANCHES[compared.branch], name, *errors))
+        tqdm.write("\n".join(rows))
+        passes.append(compared)
+
+    reference, other = map(Backends(picture.model, config, device).make, names)
+    latent, tally = picture.draw(LockStep(picture.model.denoiser.graph, reference, other, show), "comparing")
+    first = _first_difference(passes)
+    figures = {
+        "backends": names,
+        "equal": first is None,
+        "first_difference": first,
+        "layers": _layers(passes),
+    }
+    files.write(picture, latent, tally.figures(config.multipliers) | figures)
+    if first is None:
+        print(f"{names[0]} and {names[1]} are equal in every bit, in every layer and step.")
+        return 0
+    print(f"{names[0]} and {names[1]} first differ at {first}")
+    if names.count("float") == 1:
+        return 0  # floats and the device's numbers are meant to differ
+    print(f"disc: mismatch: {names[0]} and {names[1]} should be equal in every bit", file=sys.stderr)
+    return 1
+
+
+def _first_difference(passes: list[PassComparison]) -> str | None:
+    for compared in passes:
+        layers = (f"{name}, {layer.first}" for name, layer in compared.layers.items() if layer.first)
+        if found := next(layers, compared.counts):
+            return f"step {compared.step}, {BRANCHES[compared.branch]} branch, {found}"
+    return None
+
+
+def _layers(passes: list[PassComparison]) -> list[dict[str, Any]]:
+    return [
+        {
+            "step": compared.step,
+            "branch": BRANCHES[compared.branch],
+            "layer": name,
+            "differing": layer.differing,
+            "largest_error": layer.largest,
+            "relative_error": layer.relative_error,
+        }
+        for compared in passes
+        for name, layer in compared.layers.items()
+    ]

@@ -1,0 +1,47 @@
+"""`disc generate`."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+
+from disc.config import load_config
+from disc.errors import UserError
+from disc_cli.drawing import PictureFiles, prepare
+from disc_cli.options import device_options
+from disc_cli.tables import print_figures
+
+
+def run(options: Namespace) -> int:
+    config, device = load_config(options.config), device_options(options, options.backend == "rtl")
+    if options.check and options.backend != "rtl":
+        raise UserError("--check compares the RTL with golden; add --backend rtl")
+    image = options.output or (None if options.latents or options.json else Path("disc.png"))
+    files = PictureFiles(image, options.latents, options.json)
+    picture = prepare(options)
+    files.check_decoder(picture)
+
+    from disc.pipeline.backends import Backends
+
+    backends = Backends(picture.model, config, device)
+    latent, tally = picture.draw(backends.make(options.backend), options.backend)
+    figures = tally.figures(config.multipliers) | {"backend": options.backend}
+    differing = 0
+    if options.check:
+        expected, _ = picture.draw(backends.make("golden"), "golden")
+        differing = np.count_nonzero(latent.view(np.uint32) != expected.view(np.uint32))
+        figures["equals_golden"] = not differing
+    files.write(picture, latent, figures)
+    print_figures(figures)
+    tally.warn_of_saturations()
+    if differing:
+        print(
+            f"disc: the RTL differs from golden in {differing:,} of {latent.size:,} latent values; "
+            "`disc compare` finds the first",
+            file=sys.stderr,
+        )
+        return 1
+    if options.check:
+        print("The RTL's final latent equals the golden model's in every bit.")
+    return 0

@@ -1,0 +1,60 @@
+"""What the commands that draw a picture share: their request, and their output files."""
+
+import io
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from disc.errors import UserError
+from disc.methods import load_method
+from disc.numbers.formats import Floats
+from disc_cli.outputs import check_writable, json_bytes, write_files
+
+if TYPE_CHECKING:
+    from disc.pipeline.pictures import Picture
+
+
+def prepare(options: Namespace) -> "Picture":
+    """Load the model and check the request. A mistake that needs no model is met before torch is imported."""
+    method = load_method(options.method, dict(options.settings))
+
+    from disc.pipeline.loading import load_model
+    from disc.pipeline.pictures import Picture, Request
+
+    names = ("steps", "seed", "label", "prompt", "prompt_embeds", "guidance", "height", "width")
+    request = Request(method=method, **{name: getattr(options, name) for name in names})
+    return Picture(load_model(options.model), request)
+
+
+class PictureFiles:
+    """The files that -o, --latents and --json name."""
+
+    def __init__(self, image: Path | None, latents: Path | None, figures: Path | None) -> None:
+        check_writable(image, latents, figures)
+        self._image, self._latents, self._figures = image, latents, figures
+        self._format = Image.registered_extensions().get((image and image.suffix.lower()) or ".png", "")
+        if self._format not in ("PNG", "JPEG", "WEBP", "BMP", "TIFF"):
+            raise UserError(f"{image} is not named as a picture; end it with .png, .jpg, .webp, .bmp or .tif")
+
+    def check_decoder(self, picture: "Picture") -> None:
+        if self._image and picture.model.decoder:
+            picture.model.decoder.load()
+
+    def write(self, picture: "Picture", latent: Floats, figures: dict[str, Any]) -> None:
+        from disc.pipeline.decoding import to_image
+
+        contents: dict[Path, bytes] = {}
+        if self._image:
+            to_image(latent, picture.model.decoder).save(buffer := io.BytesIO(), self._format)
+            contents[self._image] = buffer.getvalue()
+        if self._latents:
+            np.save(buffer := io.BytesIO(), latent)
+            contents[self._latents] = buffer.getvalue()
+        if self._figures:
+            contents[self._figures] = json_bytes(figures | picture.describe())
+        write_files(contents)
+        for path in contents:
+            print(f"wrote {path}")

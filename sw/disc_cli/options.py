@@ -1,0 +1,217 @@
+"""The command line's grammar."""
+
+import argparse
+import difflib
+import math
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import NoReturn
+
+from disc.device import DeviceOptions
+from disc.errors import UserError, unknown
+
+BACKENDS = ("float", "golden", "rtl")
+HARNESSES = ("fast", "cocotb")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; see {self.prog} --help")
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = _Parser(
+        prog="disc", description="An accelerator for diffusion transformers.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"disc {version('disc-accel')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, add_options) in _COMMANDS.items():
+        add_options(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+    options, left = parser.parse_known_args(arguments)
+    if left:
+        command = commands.choices[options.command]
+        known = [flag for action in command._actions for flag in action.option_strings]
+        nearest = difflib.get_close_matches(left[0].partition("=")[0].lower(), known, n=1)
+        hint = f" (did you mean {nearest[0]}?)" if nearest else ""
+        command.error(f"unknown {'option' if left[0].startswith('-') else 'argument'} {left[0]!r}{hint}")
+    return options
+
+
+def device_options(options: argparse.Namespace, uses_rtl: bool) -> DeviceOptions:
+    if options.memory_latency is None:
+        return DeviceOptions()
+    if not uses_rtl:
+        raise UserError("--memory-latency applies only to the rtl backend; choose that, or drop the option")
+    return DeviceOptions(memory_latency=options.memory_latency)
+
+
+def _generate(parser: argparse.ArgumentParser) -> None:
+    _picture(parser)
+    add = parser.add_argument
+    add(
+        "--backend",
+        type=_one_of("backend", BACKENDS),
+        default="golden",
+        help="float, golden (default) or rtl",
+    )
+    _device(parser)
+    add("--check", action="store_true", help="with rtl: confirm that golden gives the same bits")
+    _picture_outputs(parser, "the picture (disc.png if no output is named)")
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    _picture(parser)
+    parser.add_argument(
+        "--backends",
+        type=_one_of("backend", BACKENDS),
+        nargs=2,
+        default=["golden", "rtl"],
+        metavar=("A", "B"),
+        help="the reference, and the backend to compare with it (default: golden rtl)",
+    )
+    _device(parser)
+    _picture_outputs(parser, "the reference's picture")
+
+
+def _capture(parser: argparse.ArgumentParser) -> None:
+    _picture(parser)
+    add = parser.add_argument
+    add("--layers", "--blocks", type=_indices, metavar="LIST", help="blocks, such as 0,13-14 (default: 0)")
+    add("--at-steps", type=_indices, metavar="LIST", help="steps, from 0 (default: first, middle and last)")
+    add("-o", "--output", type=_path, default=Path("trace.safetensors"), metavar="TRACE")
+
+
+def _replay(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("trace", type=_path, help="a file from disc capture")
+    add("--layers", "--blocks", type=_indices, metavar="LIST", help="only these of the trace's blocks")
+    add("--at-steps", type=_indices, metavar="LIST", help="only these of the trace's steps")
+    _device(parser)
+    add("--harness", type=_one_of("harness", HARNESSES), default="fast", help="fast (default) or cocotb")
+    add("--waveform", type=_path, metavar="FILE", help="record the signals of one block's replay")
+    add("--window", type=_window, metavar="FIRST:LAST", help="the cycles to record (default: 0:10000)")
+    add("--json", type=_path, metavar="FILE", help="the results")
+
+
+def _verilog(parser: argparse.ArgumentParser) -> None:
+    _config(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=_path,
+        default=Path("build/verilog"),
+        metavar="FOLDER",
+        help="default: build/verilog",
+    )
+
+
+_COMMANDS = {
+    "generate": ("Draw a picture.", _generate),
+    "verilog": ("Write the design as Verilog.", _verilog),
+    "compare": ("Run two backends in lock-step, and give the error of each layer and step.", _compare),
+    "capture": ("Save some blocks and steps of a run in floats as a trace.", _capture),
+    "replay": ("Run a trace through golden and the RTL.", _replay),
+}
+
+
+def _picture(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", default="demo", help="demo (default), demo-text, a Hugging Face name or a folder")
+    subject = parser.add_mutually_exclusive_group().add_argument
+    subject("--label", type=_whole(0), metavar="N", help="the class to draw (default: 0)")
+    subject("--prompt", metavar="TEXT", help="what a text model draws")
+    subject("--prompt-embeds", type=_path, metavar="FILE", help="an encoded prompt, as safetensors")
+    add("--seed", type=_whole(0, 2**64 - 1), default=0, metavar="N", help="default: 0")
+    add("--steps", type=_whole(1), default=20, metavar="N", help="default: 20")
+    add("--guidance", type=_guidance, metavar="G", help="above 1, both branches run (default: the model's)")
+    add("--height", type=_whole(1), metavar="H", help="in pixels (default: the model's)")
+    add("--width", type=_whole(1), metavar="W", help="in pixels (default: the model's)")
+    add("--method", default="dense", help="dense (default), ctr, st, disc or FILE.toml")
+    add(
+        "--set",
+        type=_setting,
+        action="append",
+        default=[],
+        dest="settings",
+        metavar="KEY=VALUE",
+        help="period, ctr.threshold or st.threshold",
+    )
+
+
+def _picture_outputs(parser: argparse.ArgumentParser, picture: str) -> None:
+    parser.add_argument("-o", "--output", type=_path, metavar="IMAGE.png", help=picture)
+    parser.add_argument("--latents", type=_path, metavar="FILE.npy", help="the final latent")
+    parser.add_argument("--json", type=_path, metavar="FILE", help="the figures")
+
+
+def _config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", default="small", help="tiny, fpga, small (default), paper or FILE.toml")
+
+
+def _device(parser: argparse.ArgumentParser) -> None:
+    _config(parser)
+    parser.add_argument(
+        "--memory-latency",
+        type=_whole(1, 100_000),
+        metavar="CYCLES",
+        help="of the RTL's memory (default: 64)",
+    )
+
+
+def _one_of(kind: str, names: Sequence[str]) -> Callable[[str], str]:
+    def convert(text: str) -> str:
+        if text.lower() not in names:
+            raise argparse.ArgumentTypeError(unknown(kind, text, names))
+        return text.lower()
+
+    return convert
+
+
+def _whole(least: int, most: float = math.inf) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not text.strip().isdecimal() or not least <= int(text) <= most:
+            bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise argparse.ArgumentTypeError(f"give a whole number {bounds}, not {text!r}")
+        return int(text)
+
+    return convert
+
+
+def _guidance(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"give a number of at least 0, not {text!r}")
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("give a path")
+    return Path(text).expanduser()
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"write KEY=VALUE, as in period=3, not {text!r}")
+    return key, value
+
+
+def _indices(text: str) -> list[int]:
+    indices: set[int] = set()
+    for part in text.split(","):
+        ends = [_whole(0, 100_000)(end) for end in part.split("-")]
+        if len(ends) > 2 or ends[0] > ends[-1]:
+            raise argparse.ArgumentTypeError(f"give numbers and rising ranges, as in 0,4-6, not {text!r}")
+        indices.update(range(ends[0], ends[-1] + 1))
+    return sorted(indices)
+
+
+def _window(text: str) -> tuple[int, int]:
+    ends = [_whole(0, 2**63 - 1)(end) for end in text.split(":")]
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise argparse.ArgumentTypeError(f"give the first and the last cycle, as in 100:2000, not {text!r}")
+    return ends[0], ends[1]

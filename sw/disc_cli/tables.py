@@ -1,0 +1,26 @@
+"""Figures as text."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+
+def print_figures(figures: Mapping[str, Any]) -> None:
+    """A run's figures, from `Tally.figures`."""
+    rows = {}
+    if "cycles" in figures:
+        rows["cycles"] = f"{figures['cycles']:,} (counted in RTL)"
+        rows["utilisation"] = f"{figures['utilisation']:.1%} of {figures['peak_macs_per_cycle']} multipliers"
+        rows["memory traffic"] = f"{figures['dram_bytes']:,} bytes"
+    executed, dense = figures["macs_executed"], figures["macs_dense"]
+    rows["MACs executed"] = f"{executed:,} ({executed / dense:.1%} of dense)"
+    rows["tokens reused"] = f"{figures['tokens_reused']:.1%}"
+    rows["attention sparsity"] = f"{figures['attention_sparsity']:.1%}"
+    rows["saturations"] = f"{figures['saturations']:,}"
+    for name, text in rows.items():
+        print(f"{name:<20}{text}")
+
+
+def decibels(relative_error: float) -> str:
+    """Signal over error."""
+    return f"{-20 * math.log10(relative_error):.1f} dB" if relative_error else "exact"
