@@ -20,3 +20,10 @@ def delay(m: Module, value: Any, cycles: int, name: str, *, reset: bool = False)
         m.d.sync += held.eq(value)
         value = held
     return value
+
+
+def wire(m: Module, value: Any, name: str) -> Any:
+    """`value` under a name. Amaranth repeats an expression's logic at every use; a wire shares it."""
+    named: Any = Signal(value.shape(), name=name)
+    m.d.comb += named.eq(value)
+    return named

@@ -5,7 +5,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.numbers.formats import EXPONENT_BIAS, EXPONENT_BITS, MAX_DECAY, REAL_BITS
-from disc_hw.parts.pipeline import register
+from disc_hw.parts.pipeline import register, wire
 from disc_hw.reals import codes
 from disc_hw.reals.codes import EXPONENT_OFFSET, SIGNIFICAND_BITS, UNROUNDED_BITS
 
@@ -30,7 +30,7 @@ class Multiplier(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         a, b = codes.exponent(self.a), codes.exponent(self.b)
-        undecayed = a + b + (EXPONENT_OFFSET - EXPONENT_BIAS)
+        undecayed = wire(m, a + b + (EXPONENT_OFFSET - EXPONENT_BIAS), "undecayed")
         zero = (a == 0) | (b == 0) | (undecayed < self.decay)
         exponent = register(m, Mux(zero, 0, (undecayed - self.decay)[: EXPONENT_BITS + 2]), "exponent")
         negative = register(m, codes.sign(self.a ^ self.b), "negative")
@@ -38,7 +38,7 @@ class Multiplier(wiring.Component):
 
         carry = product[-1]
         unrounded = product[-UNROUNDED_BITS - 1 :] >> carry
-        m.d.comb += self.o.eq(register(m, codes.rounded(negative, exponent + carry, unrounded), "real"))
+        m.d.comb += self.o.eq(register(m, codes.rounded(m, negative, exponent + carry, unrounded), "real"))
         return m
 
 
@@ -62,13 +62,13 @@ class Adder(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        swap = codes.magnitude(self.a) < codes.magnitude(self.b)
+        swap = wire(m, codes.magnitude(self.a) < codes.magnitude(self.b), "swap")
         larger = register(m, Mux(swap, self.b, self.a), "larger")
         smaller = register(m, Mux(swap, self.a, self.b), "smaller")
 
         guard = Const(0, self._GUARD_BITS)
         distance = (codes.exponent(larger) - codes.exponent(smaller))[:EXPONENT_BITS]
-        subtract = codes.sign(larger ^ smaller)
+        subtract = wire(m, codes.sign(larger ^ smaller), "subtract")
         # -x is ~(x - 1). Shifting in between truncates the sum downward, so no sticky bit is needed.
         aligned = (Cat(guard, codes.significand(smaller)) - subtract)[: self._SUM_BITS] >> distance
         addend = Mux(codes.exponent(smaller) == 0, 0, aligned ^ subtract.replicate(self._SUM_BITS))
@@ -82,7 +82,7 @@ class Adder(wiring.Component):
                     m.d.comb += zeros.eq(count)
         unrounded = (total << zeros)[: self._SUM_BITS][-UNROUNDED_BITS:]
         exponent = (codes.exponent(leading) + (EXPONENT_OFFSET + 1) - zeros)[: EXPONENT_BITS + 2]
-        real = codes.rounded(codes.sign(leading), exponent, unrounded)
+        real = codes.rounded(m, codes.sign(leading), exponent, unrounded)
         m.d.comb += self.o.eq(register(m, Mux(total == 0, 0, real), "real"))
         return m
 

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from amaranth import Cat, Const, Mux, Value
+from amaranth import Cat, Const, Module, Mux, Value
 
 from disc.numbers.formats import EXPONENT_BITS, MANTISSA_BITS, REAL_BITS, encode_reals
+from disc_hw.parts.pipeline import wire
 
 MAGNITUDE_BITS = REAL_BITS - 1
 SIGNIFICAND_BITS = MANTISSA_BITS + 1
@@ -46,18 +47,19 @@ def negated(real: Value) -> Value:
     return real ^ 1 << MAGNITUDE_BITS
 
 
-def rounded(negative: Value, offset_exponent: Value, unrounded: Value) -> Value:
+def rounded(m: Module, negative: Value, offset_exponent: Value, unrounded: Value) -> Value:
     """Round a significand whose top bit is set. A carry runs on into the exponent."""
-    return _clamped(negative, (Cat(unrounded[:SIGNIFICAND_BITS], offset_exponent) + 1)[1:])
+    return _clamped(m, negative, (Cat(unrounded[:SIGNIFICAND_BITS], offset_exponent) + 1)[1:])
 
 
-def scaled(real: Value, octaves: Any) -> Value:
-    """`real`, which is not zero, times 2**octaves. `octaves` is at least -EXPONENT_OFFSET."""
+def scaled(m: Module, real: Value, octaves: Any) -> Value:
+    """`real` × 2**octaves. `octaves` is at least -EXPONENT_OFFSET, and not above 0 if `real` is zero."""
     offset_exponent = (exponent(real) + EXPONENT_OFFSET + octaves).as_unsigned()
-    return _clamped(sign(real), Cat(mantissa(real), offset_exponent))
+    return _clamped(m, sign(real), Cat(mantissa(real), offset_exponent))
 
 
-def _clamped(negative: Value, offset_magnitude: Value) -> Value:
+def _clamped(m: Module, negative: Value, offset_magnitude: Value) -> Value:
+    offset_magnitude = wire(m, offset_magnitude, "unclamped")
     tiny = offset_magnitude < EXPONENT_OFFSET + 1 << MANTISSA_BITS
     huge = offset_magnitude >= 2 * EXPONENT_OFFSET << MANTISSA_BITS
     return Mux(tiny, 0, Cat(Mux(huge, (1 << MAGNITUDE_BITS) - 1, magnitude(offset_magnitude)), negative))

@@ -5,7 +5,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.numbers.formats import EXPONENT_BIAS, REAL_BITS
-from disc_hw.parts.pipeline import delay, register
+from disc_hw.parts.pipeline import delay, register, wire
 from disc_hw.reals import codes
 from disc_hw.reals.codes import EXPONENT_OFFSET, SIGNIFICAND_BITS
 
@@ -30,23 +30,23 @@ class FromInteger(wiring.Component):
         negative = delay(m, self.i[-1], self.LATENCY - 1, "negative")
         magnitude = register(m, abs(self.i), "magnitude")
 
-        window, coarse = _narrow(Cat(Const(0, SIGNIFICAND_BITS), magnitude), 32, 16, 8)
+        window, coarse = _narrow(m, Cat(Const(0, SIGNIFICAND_BITS), magnitude), 32, 16, 8)
         window, coarse = register(m, window, "window"), register(m, coarse, "coarse")
 
-        unrounded, fine = _narrow(window, 4, 2, 1)
+        unrounded, fine = _narrow(m, window, 4, 2, 1)
         exponent = Cat(fine, coarse) + (EXPONENT_OFFSET + EXPONENT_BIAS - self._shift)
-        real = codes.rounded(negative, Mux(unrounded[-1], exponent, 0), unrounded)
+        real = codes.rounded(m, negative, Mux(unrounded[-1], exponent, 0), unrounded)
         m.d.comb += self.o.eq(register(m, real, "real"))
         return m
 
 
-def _narrow(window: Value, *steps: int) -> tuple[Value, Value]:
+def _narrow(m: Module, window: Value, *steps: int) -> tuple[Value, Value]:
     """Steps of a binary search for the leading one: the bits that still matter, and those of its place."""
     place = []
     for step in steps:
         kept = SIGNIFICAND_BITS + step
-        above = window[kept:].any()
-        window = Mux(above, window[step : step + kept], window[:kept])
+        above = wire(m, window[kept:].any(), f"above_{step}")
+        window = wire(m, Mux(above, window[step : step + kept], window[:kept]), f"window_{step}")
         place.insert(0, above)
     return window, Cat(*place)
 

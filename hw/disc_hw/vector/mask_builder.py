@@ -1,0 +1,33 @@
+"""ST's masks."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Signal, signed
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.numbers.formats import SCORE_BITS
+from disc_hw.parts.pipeline import register
+
+
+class MaskBuilder(wiring.Component):
+    """A bit for each of `width` scores: whether it reaches the cutoff.
+
+    Latency: 1 cycle. Throughput: 1 word a cycle. Back-pressure: none.
+    """
+
+    LATENCY = 1
+    scores: Any
+    cutoff: Signal
+    mask: Signal
+
+    def __init__(self, width: int) -> None:
+        score = signed(SCORE_BITS)
+        super().__init__(
+            {"scores": In(data.ArrayLayout(score, width)), "cutoff": In(score), "mask": Out(width)}
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.d.comb += self.mask.eq(register(m, Cat(score >= self.cutoff for score in self.scores), "kept"))
+        return m

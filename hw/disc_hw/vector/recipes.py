@@ -1,0 +1,135 @@
+"""The decoder: how each instruction uses the element pipeline, and where its words go.
+
+Every element becomes (value × scale + bias), through GELU or not, × factor + offset.
+"""
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal, Value
+from amaranth.lib import data, enum
+
+from disc.isa import instructions as isa
+from disc.isa.buffers import Buffer
+from disc.isa.instructions import Instruction, Use
+from disc.numbers.formats import GROUP_EXPONENT_BITS, LINEAR_LIMIT
+
+READ_BUFFERS = (Buffer.RESULTS, Buffer.SOURCE, Buffer.ADDEND, Buffer.SCALE, Buffer.BIAS, Buffer.FACTOR)
+
+
+class Input(enum.Enum, shape=2):
+    SOURCE = 0
+    RESULTS = 1
+    DECAYED = 2  # of the past and the block, the one that decays
+
+
+class Scale(enum.Enum, shape=3):
+    ONE = 0
+    MINUS_ONE = 1
+    SCALE = 2
+    CONSTANT = 3
+    ROW_SCALE = 4
+
+
+class Bias(enum.Enum, shape=2):
+    ZERO = 0
+    BIAS = 1
+    ROW_BIAS = 2
+    UNDECAYED = 3
+
+
+class Factor(enum.Enum, shape=2):
+    ONE = 0
+    FACTOR = 1
+    GAIN = 2
+
+
+class Offset(enum.Enum, shape=2):
+    ZERO = 0
+    BIAS = 1
+    ADDEND = 2
+
+
+class Route(enum.Enum, shape=4):
+    """What a command makes."""
+
+    REALS = 0
+    OPERANDS = 1
+    COPIES = 2
+    MOMENTS = 3
+    NORM_FACTORS = 4
+    STATES = 5
+    MASKS = 6
+    MARKS = 7
+    INDICES = 8
+
+
+RECIPE_LAYOUT = data.StructLayout(
+    {
+        "value": Input,
+        "scale": Scale,
+        "bias": Bias,
+        "gelu": 1,
+        "factor": Factor,
+        "offset": Offset,
+        "route": Route,
+        "limit": GROUP_EXPONENT_BITS,
+        "reads": data.StructLayout({buffer.value: 1 for buffer in READ_BUFFERS}),
+    }
+)
+
+
+def _recipes(fields: Any) -> dict[Instruction, dict[str, Any]]:
+    """What differs from the first member of each choice, and from LINEAR_LIMIT."""
+    value = Mux(fields.from_results, Input.RESULTS, Input.SOURCE)
+    modulate = dict(factor=Factor.FACTOR, offset=Offset.BIAS, route=Route.OPERANDS)
+    return {
+        isa.FINISH: dict(
+            value=Input.RESULTS,
+            scale=Scale.SCALE,
+            bias=Bias.BIAS,
+            gelu=fields.gelu,
+            factor=Mux(fields.gelu, Factor.FACTOR, Factor.ONE),
+            route=Mux(fields.quantise, Route.OPERANDS, Route.REALS),
+            limit=fields.limit,
+        ),
+        isa.ADD: dict(
+            value=value,
+            scale=Mux(fields.from_results, Scale.SCALE, Scale.ONE),
+            bias=Mux(fields.from_results, Bias.BIAS, Bias.ZERO),
+            factor=Mux(fields.gated, Factor.FACTOR, Factor.ONE),
+            offset=Offset.ADDEND,
+        ),
+        isa.QUANTISE: modulate,
+        isa.MEASURE: dict(scale=Scale.CONSTANT, route=Mux(fields.last, Route.NORM_FACTORS, Route.MOMENTS)),
+        isa.NORMALISE: dict(scale=Scale.ROW_SCALE, bias=Bias.ROW_BIAS, **modulate),
+        isa.WEIGH: dict(route=Route.STATES),
+        isa.MERGE: dict(
+            value=Input.DECAYED,
+            bias=Bias.UNDECAYED,
+            factor=Mux(fields.last, Factor.GAIN, Factor.ONE),
+            route=Mux(fields.last, Route.OPERANDS, Route.REALS),
+        ),
+        isa.COPY: dict(value=value, route=Route.COPIES),
+        isa.THRESHOLD: dict(route=Route.MASKS),
+        isa.COMPARE: dict(scale=Scale.MINUS_ONE, offset=Offset.ADDEND, route=Route.MARKS),
+        isa.LIST: dict(route=Route.INDICES),
+    }
+
+
+def decode(m: Module, fields: Any) -> Any:
+    """The recipe of an instruction of the vector unit."""
+    recipe = Signal(RECIPE_LAYOUT, init={"limit": LINEAR_LIMIT}, name="decoded")
+    with m.Switch(fields.opcode):
+        for instruction, choices in _recipes(fields).items():
+            with m.Case(instruction.opcode):
+                m.d.comb += [recipe[name].eq(choice) for name, choice in choices.items()]
+                m.d.comb += [
+                    recipe.reads[use.buffer.value].eq(_applies(use, fields)) for use in instruction.reads
+                ]
+    return recipe
+
+
+def _applies(use: Use, fields: Any) -> Value | int:
+    if use.when:
+        return fields[use.when]
+    return ~fields[use.unless] if use.unless else 1

@@ -1,0 +1,127 @@
+"""The running softmax state of each query."""
+
+from typing import Any
+
+import numpy as np
+from amaranth import Module, Mux, Signal, Value, signed
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.isa.buffers import Geometry
+from disc.numbers import formats, tables
+from disc.numbers.formats import EXPONENT_BIAS, MAX_DECAY, NO_SCORE, REAL_BITS, SCORE_FRACTION_BITS
+from disc_hw.parts.pipeline import delay, register, wire
+from disc_hw.parts.ram import Ram, read_port
+from disc_hw.ports import BLOCK_STATE_LAYOUT, ROW_STATE_LAYOUT
+from disc_hw.reals import FromInteger, codes, from_integer
+from disc_hw.vector.words import LOOKUP_LATENCY, look_up
+
+_DECAY = data.StructLayout({"octaves": range(MAX_DECAY + 1), "of_past": 1})
+"""Of the past and the block, only the one with the lower peak decays."""
+
+# Cycles from the inputs.
+_DECAYED = 3
+_JOINED = _DECAYED + 1
+_LOOKED_UP = _JOINED + FromInteger.LATENCY + LOOKUP_LATENCY
+
+
+class Weigher(wiring.Component):
+    """Joins a block's state to a row's `past` (none if `first`), and keeps the row's decay and gain.
+
+    `first` and `log_threshold` hold throughout.
+
+    Latency: 11 cycles. Throughput: 1 row a cycle. Back-pressure: none.
+    Twins: `golden.attention.weigh`, `gain` and `cutoff`.
+    """
+
+    LATENCY = _LOOKED_UP + 2
+    valid: Signal
+    row: Signal
+    first: Signal
+    log_threshold: Signal
+    past: Any
+    block: Any
+    state: Any
+    decays: Any
+    gains: Any
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._rows = geometry.tile_rows
+        super().__init__(
+            {
+                "valid": In(1),
+                "row": In(range(geometry.tile_rows)),
+                "first": In(1),
+                "log_threshold": In(signed(formats.LOG_THRESHOLD_BITS)),
+                "past": In(ROW_STATE_LAYOUT),
+                "block": In(BLOCK_STATE_LAYOUT),
+                "state": Out(ROW_STATE_LAYOUT),
+                "decays": In(read_port(_DECAY, geometry.tile_rows)),
+                "gains": In(read_port(REAL_BITS, geometry.tile_rows)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        peak, total, decay = self._join(m)
+        self._keep(m, "decay", decay, _DECAYED, self.decays)
+
+        real = from_integer(m, total, formats.SUM_SHIFT, "real_total")
+        exponent = delay(m, codes.exponent(real), LOOKUP_LATENCY, "exponent")
+        reciprocal = look_up(m, formats.encode_reals(tables.RECIPROCAL), codes.mantissa(real), "reciprocals")
+        octaves = formats.TOTAL_GUARD_BITS + formats.ATTENTION_GAIN_SHIFT + EXPONENT_BIAS - exponent
+        gain = register(m, codes.scaled(m, reciprocal, octaves), "gain")
+        self._keep(m, "gain", gain, _LOOKED_UP + 1, self.gains)
+
+        peak = delay(m, peak, _LOOKED_UP - _JOINED, "peak")
+        logarithm = look_up(m, tables.LOGARITHM.astype(np.uint8), codes.mantissa(real), "logarithms")
+        octaves = _reference(peak) + exponent - EXPONENT_BIAS
+        level = (octaves << formats.LOG_FRACTION_BITS) + logarithm + self.log_threshold
+        least = register(m, _shift_up(level, formats.LOG_FRACTION_BITS - SCORE_FRACTION_BITS), "least")
+        peak = register(m, peak, "level_peak")
+        cutoff = Mux(least > peak, peak, Mux(least < NO_SCORE, NO_SCORE, least))
+        m.d.comb += [
+            self.state.peak.eq(register(m, peak, "final_peak")),
+            self.state.cutoff.eq(register(m, cutoff[: formats.SCORE_BITS], "cutoff")),
+            self.state.total.eq(delay(m, total, self.LATENCY - _JOINED, "total")),
+        ]
+        return m
+
+    def _join(self, m: Module) -> tuple[Value, Value, Any]:
+        """The new peak and total at _JOINED, and the decay at _DECAYED."""
+        past_peak = register(m, Mux(self.first, NO_SCORE, self.past.peak), "past_peak")
+        block_peak = register(m, self.block.peak, "block_peak")
+        peak = delay(m, Mux(past_peak > block_peak, past_peak, block_peak), _JOINED - 1, "new_peak")
+        rise = register(m, _reference(block_peak) - _reference(past_peak), "rise")
+
+        past = delay(m, Mux(self.first, 0, self.past.total), _DECAYED - 1, "past_total")
+        block = delay(m, self.block.total.shift_left(formats.TOTAL_GUARD_BITS), _DECAYED - 1, "block_total")
+        distance, rises = wire(m, abs(rise), "distance"), wire(m, rise > 0, "rises")
+        decay = Signal(_DECAY, reset_less=True)
+        m.d.sync += [
+            decay.octaves.eq(Mux(distance > MAX_DECAY, MAX_DECAY, distance)),
+            decay.of_past.eq(rises),
+        ]
+        lower = register(m, Mux(rises, past, block), "lower")
+        higher = register(m, Mux(rises, block, past), "higher")
+        total = register(m, (higher + (lower >> decay.octaves))[: formats.TOTAL_BITS], "new_total")
+        return peak, total, decay
+
+    def _keep(self, m: Module, name: str, value: Any, cycles: int, port: Any) -> None:
+        """Store `value`, which follows the inputs by `cycles`, for reading through `port`."""
+        m.submodules[f"{name}_by_row"] = kept = Ram(value.shape(), self._rows)
+        wiring.connect(m, wiring.flipped(port), kept.read)
+        m.d.comb += [
+            kept.write.enable.eq(delay(m, self.valid, cycles, f"{name}_valid", reset=True)),
+            kept.write.address.eq(delay(m, self.row, cycles, f"{name}_row")),
+            kept.write.data.eq(value),
+        ]
+
+
+def _shift_up(value: Value, bits: int) -> Value:
+    """`value` / 2**bits, rounded upward."""
+    return (value + ((1 << bits) - 1))[bits:].as_signed()
+
+
+def _reference(peak: Value) -> Value:
+    return _shift_up(peak, SCORE_FRACTION_BITS)

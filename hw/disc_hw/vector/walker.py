@@ -1,0 +1,87 @@
+"""The order in which a command's words are visited."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.isa.buffers import Buffer, Geometry
+from disc.isa.instructions import ROW_COUNT_BITS, UNIT_FIELDS, Unit
+from disc.numbers.formats import GROUP
+
+_FIELDS = UNIT_FIELDS[Unit.VECTOR]
+
+
+def position_layout(geometry: Geometry) -> data.StructLayout:
+    """Where a word lies. It travels beside the word."""
+    return data.StructLayout(
+        {
+            "index": range(geometry.shape(Buffer.OUT).words),  # among the command's words
+            "column": range(geometry.shape(Buffer.SCALE).words),  # among the row's words
+            "row": range(geometry.shape(Buffer.OUT).words),
+            "starts_row": 1,
+            "ends_row": 1,
+            "live": geometry.vector_width // GROUP,  # a bit for each group that is not padding
+        }
+    )
+
+
+class Walker(wiring.Component):
+    """Visits `rows` rows of `groups` groups, a word at a time. The sizes hold from the cycle after `start`.
+
+    Latency: 1 cycle from `start`. Throughput: 1 word a cycle, without gaps. Back-pressure: none.
+    """
+
+    start: Signal
+    rows: Signal
+    groups: Signal
+    pitch: Signal
+    valid: Signal
+    position: Any
+    results_address: Signal
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        super().__init__(
+            {
+                "start": In(1),
+                "rows": In(ROW_COUNT_BITS),
+                "groups": In(_FIELDS["groups"]),
+                "pitch": In(_FIELDS["pitch"]),
+                "valid": Out(1),
+                "position": Out(position_layout(geometry)),
+                "results_address": Out(range(geometry.shape(Buffer.RESULTS).words)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        word_groups = self._geometry.vector_width // GROUP
+        pitch_words = self._geometry.result_width // self._geometry.vector_width
+        row, column = Signal.like(self.rows), Signal.like(self.groups)
+        index, results_row = Signal.like(self.position.index), Signal.like(self.results_address)
+        groups_left = Signal.like(self.groups)
+
+        m.d.comb += [
+            groups_left.eq(self.groups - column * word_groups),
+            self.position.index.eq(index),
+            self.position.column.eq(column),
+            self.position.row.eq(row),
+            self.position.starts_row.eq(column == 0),
+            self.position.ends_row.eq(groups_left <= word_groups),
+            self.position.live.eq(Cat(groups_left > group for group in range(word_groups))),
+            self.results_address.eq(results_row + column),
+        ]
+        with m.If(self.start):
+            m.d.sync += [self.valid.eq(1), row.eq(0), column.eq(0), index.eq(0), results_row.eq(0)]
+        with m.Elif(self.valid):
+            m.d.sync += [index.eq(index + 1), column.eq(column + 1)]
+            with m.If(groups_left <= word_groups):
+                m.d.sync += [
+                    self.valid.eq(row + 1 < self.rows),
+                    row.eq(row + 1),
+                    column.eq(0),
+                    results_row.eq(results_row + self.pitch * pitch_words),
+                ]
+        return m

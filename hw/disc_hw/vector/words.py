@@ -1,0 +1,39 @@
+"""Helpers for words of reals and for tables."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from amaranth import Module, Value
+from amaranth.lib import data
+from amaranth.lib.memory import Memory
+from numpy.typing import NDArray
+
+from disc.numbers.formats import GROUP, REAL_BITS
+from disc_hw.parts.pipeline import register
+
+LOOKUP_LATENCY = 2
+
+
+def reals_layout(count: int) -> data.ArrayLayout:
+    return data.ArrayLayout(REAL_BITS, count)
+
+
+def in_groups(elements: Any) -> list[list[Any]]:
+    elements = list(elements)
+    return [elements[start : start + GROUP] for start in range(0, len(elements), GROUP)]
+
+
+def tree(join: Callable[[Any, Any], Any], values: Sequence[Any]) -> Any:
+    """Reduce in as few levels as possible."""
+    half = len(values) // 2
+    return join(tree(join, values[:half]), tree(join, values[half:])) if half else values[0]
+
+
+def look_up(m: Module, table: NDArray[np.integer], address: Value, name: str) -> Value:
+    """Place a ROM with the table, flattened, and give the entry at `address`, LOOKUP_LATENCY cycles later."""
+    bits = 8 * table.itemsize
+    m.submodules[name] = rom = Memory(shape=bits, depth=table.size, init=table.ravel().tolist())
+    port = rom.read_port()
+    m.d.comb += port.addr.eq(address)
+    return register(m, port.data, f"{name}_entry")
