@@ -24,6 +24,12 @@ def instruction_layout(fields: dict[str, int]) -> data.StructLayout:
     return data.StructLayout({"opcode": isa.OPCODE_BITS, **fields})
 
 
+def view(word: Any, fields: dict[str, int]) -> Any:
+    """An instruction word, by its fields."""
+    layout = instruction_layout(fields)
+    return data.View(layout, word[: layout.size])
+
+
 def is_any(instruction: Any, *candidates: Instruction) -> Any:
     return instruction.opcode.matches(*(candidate.opcode for candidate in candidates))
 

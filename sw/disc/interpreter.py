@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from disc import limits, work
 from disc.backend import Observer, Pass
-from disc.errors import UserError
 from disc.numbers.formats import Floats, Integers, ceil_div
 from disc.operators import PATCHES, Attention, Graph, Operator, Refill, SelectTokens, Step
 
@@ -77,8 +76,9 @@ class Interpreter:
     ) -> None:
         limits.check(graph, tokens, inputs, steps)
         self._graph, self._arithmetic, self._tokens, self._observer = graph, arithmetic, tokens, observer
-        self._modes = {step.tokens for step in steps} | {step.attention for step in steps}
-        self._done: set[str] = set()  # the modes of the passes so far
+        self._order = limits.PassOrder(graph, tokens, steps)
+        self._setup = graph.setup
+        modes = {step.tokens for step in steps} | {step.attention for step in steps}
         self._constants = {name: arithmetic.from_model(name, rows) for name, rows in inputs.items()}
         self._previous: Matrix = None
         self._partial = {operator.name for operator in graph.body if operator.skips_reused}
@@ -89,19 +89,19 @@ class Interpreter:
         widths, heights = work.widths(graph), work.heights(graph, tokens, inputs)
         for operator in graph.body:
             name = operator.name
-            if isinstance(operator, Refill) and "renew" in self._modes:
+            if isinstance(operator, Refill) and "renew" in modes:
                 self._caches[name] = arithmetic.from_model(name, np.zeros((tokens, widths[name]), np.float32))
-            if isinstance(operator, Attention) and operator.maskable and "record" in self._modes:
+            if isinstance(operator, Attention) and operator.maskable and "record" in modes:
                 shape = (operator.heads, heights[name], ceil_div(heights[operator.key], 8))
                 self._masks[name] = np.full(shape, 0, np.uint8)
 
     def forward(self, patches: Floats, conditioning: Mapping[str, Floats], step: Step) -> Pass:
-        self._check(patches, conditioning, step)
+        self._order.admit(patches, conditioning, step)
         vectors = self._arithmetic.conditioning(conditioning)
         saturations = pairs_kept = 0
-        if not self._done:
-            for operator in self._graph.setup:
-                saturations += self._run(operator, self._constants, vectors, Step(), None)[0]
+        for operator in self._setup:
+            saturations += self._run(operator, self._constants, vectors, Step(), None)[0]
+        self._setup = ()
 
         tensors = self._constants | {PATCHES: self._arithmetic.from_model(PATCHES, patches)}
         computed = None  # all tokens
@@ -116,7 +116,6 @@ class Interpreter:
                 if self._last_reader[name] is operator:
                     tensors.pop(name, None)
 
-        self._done |= {step.tokens, step.attention}
         last = self._graph.body[-1].name
         output = self._arithmetic.to_model(last, tensors[last]).astype(np.float32)
         return Pass(output, self._tokens if computed is None else len(computed), pairs_kept, saturations)
@@ -124,18 +123,6 @@ class Interpreter:
     def close(self) -> None:
         for store in (self._constants, self._caches, self._masks):
             store.clear()
-
-    def _check(self, patches: Floats, conditioning: Mapping[str, Floats], step: Step) -> None:
-        limits.check_matrix(PATCHES, patches, self._tokens, self._graph.inputs[PATCHES])
-        for name, rows in conditioning.items():
-            limits.check_matrix(f"the conditioning of {name}", rows, None, rows.shape[-1])
-        if not {step.tokens, step.attention} <= self._modes | {"all", "full"}:
-            raise UserError(f"this branch was not opened for {step}; name it among the steps")
-        if step.tokens == "reuse" and "renew" not in self._done:
-            raise UserError("a step reuses tokens before any has renewed the caches; start with a dense step")
-        keeps_old_rows = step.attention == "masked" or (step.attention, step.tokens) == ("record", "reuse")
-        if keeps_old_rows and "record" not in self._done:
-            raise UserError("a step needs masks before any has recorded them; start with a dense step")
 
     def _select(self, current: Matrix, step: Step) -> Integers | None:
         previous, self._previous = self._previous, current

@@ -4,6 +4,8 @@ Amaranth writes out every submodule separately. A `Copy` is an instance of a def
 `Library`, which stands in for the platform, converts once.
 """
 
+from typing import Any
+
 from amaranth import ClockSignal, Instance, ResetSignal, Value
 from amaranth.back import verilog
 from amaranth.lib import wiring
@@ -15,10 +17,10 @@ class Library:
     def __init__(self) -> None:
         self.sources: dict[str, str] = {}
 
-    def define(self, name: str, component: wiring.Component) -> None:
+    def define(self, name: str, component: wiring.Component, ports: Any = None) -> None:
         if name not in self.sources:
             self.sources[name] = verilog.convert(
-                component, name=name, platform=self, emit_src=False, strip_internal_attrs=True
+                component, name=name, platform=self, ports=ports, emit_src=False, strip_internal_attrs=True
             )
 
 

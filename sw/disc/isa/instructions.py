@@ -14,6 +14,7 @@ ADDRESS_BITS = 40
 """Also the width of a register. Arithmetic wraps."""
 MULTIPLICAND_BITS = 20
 ROW_COUNT_BITS = 11
+POSITION_BITS = 24
 
 
 class Unit(enum.StrEnum):
@@ -65,8 +66,8 @@ class Instruction:
         return values
 
 
-SCALAR_FIELDS = {"result": 4, "a": 4, "b": 4, "factor": ADDRESS_BITS, "constant": ADDRESS_BITS}
-# `rows` and `address` name registers, which are read when the instruction joins its queue.
+SCALAR_FIELDS = {"a": 4, "b": 4, "result": 4, "factor": ADDRESS_BITS, "constant": ADDRESS_BITS}
+# `rows` and `address` name registers, in the places of `a` and `b`. They are read on joining the queue.
 QUEUED_FIELDS = {"rows": 4, "address": 4}
 _TRANSFER_FIELDS = {**QUEUED_FIELDS, "stride": 24, "row_bytes": 16, "indexed": 1}
 UNIT_FIELDS = {
@@ -126,6 +127,7 @@ COMPUTE = _define(2, "compute", None, "`result` = `a` (its low 20 bits) × `fact
 LIMIT = _define(3, "limit", None, "`result` = min(`a` − `b`, `constant`).")
 BRANCH = _define(4, "branch", None, "If `a` < `b`, go to instruction number `constant`.")
 COUNT = _define(5, "count", None, "Wait for the vector queue; `result` = the length of the last `list`.")
+BARRIER = _define(6, "barrier", None, "The next load with `fence` waits for all stores before it.")
 
 _INDEXED = Use(Buffer.INDICES, when="indexed")
 

@@ -1,0 +1,72 @@
+"""Sparse dispatch: a lane's walk over its own part of the mask."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.isa.buffers import Geometry
+from disc_hw.array.layouts import job_layout, pair_layout
+from disc_hw.parts.ring import Ring
+from disc_hw.ports import operand_layout
+
+
+def bit_index(one_hot: Any) -> Any:
+    """The position of the only set bit; 0 if there is none."""
+    positions = range(len(one_hot))
+    weights = range((len(one_hot) - 1).bit_length())
+    return Cat((one_hot & sum(1 << p for p in positions if p >> weight & 1)).any() for weight in weights)
+
+
+class Dispatcher(wiring.Component):
+    """Queues jobs, and issues one pair for each set bit of a job's mask, lowest slot first.
+
+    Latency: 2 cycles from `push` to the first pair. Throughput: a pair each cycle, also across
+    jobs; an empty mask takes one. Back-pressure: none; at most `slack` jobs may be waiting.
+    """
+
+    push: Signal
+    job: Any
+    pair: Any
+    operand: Any
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        super().__init__(
+            {
+                "push": In(1),
+                "job": In(job_layout(geometry)),
+                "pair": Out(pair_layout(geometry)),
+                "operand": Out(operand_layout(geometry.width)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.jobs = jobs = Ring(job_layout(self._geometry), self._geometry.slack)
+        job = jobs.popped
+
+        active, fresh = Signal(), Signal()
+        left_over = Signal.like(job.mask, reset_less=True)
+        remaining, after, slot = Signal.like(job.mask), Signal.like(job.mask), Signal(range(len(job.mask)))
+        m.d.comb += [
+            remaining.eq(Mux(fresh, job.mask, left_over)),
+            after.eq(remaining & (remaining - 1)),
+            slot.eq(bit_index(remaining ^ after)),
+        ]
+        continues = active & after.any()
+
+        m.d.comb += [jobs.push.eq(self.push), jobs.pushed.eq(self.job), jobs.pop.eq(jobs.any & ~continues)]
+        m.d.sync += [active.eq(continues | jobs.any), fresh.eq(jobs.pop), left_over.eq(after)]
+        m.d.comb += [
+            self.operand.eq(job.operand),
+            self.pair.kept.eq(active & remaining.any()),
+            self.pair.start.eq(fresh),
+            self.pair.end.eq(active & ~after.any()),
+            self.pair.place.bank.eq(job.place.bank + slot),
+            self.pair.place.accumulator.eq(job.place.accumulator + slot),
+            self.pair.place.clear.eq(job.place.clear),
+            self.pair.place.finish.eq(job.place.finish),
+        ]
+        return m

@@ -1,0 +1,146 @@
+"""The loops of an array instruction."""
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.isa import instructions as isa
+from disc.isa.buffers import Buffer, Geometry
+from disc.numbers import formats
+from disc_hw import ports
+from disc_hw.array import layouts
+from disc_hw.parts.pipeline import register
+from disc_hw.parts.ram import read_port, write_port
+
+
+class Feeder(wiring.Component):
+    """Broadcasts jobs: for each chunk, for each slot (`matmul` only), for each row.
+
+    Rows are innermost so that a weight word is held while all of them pass, and so that a lane's
+    lead or lag on one query evens out over the next ones.
+
+    Latency: 2 cycles from `issued` to `push`. Throughput: a job each cycle.
+    Back-pressure: no job is issued while `pause` is high. `command` holds from `start` to the end.
+    """
+
+    LATENCY = 2
+
+    command: Any
+    start: Signal
+    pause: Signal
+    issued: Signal
+    running: Signal
+    operands: Any
+    keys: Any
+    masks: Any
+    peaks: Any
+    block_peaks: Any
+    push: Signal
+    operand: Signal
+    masks_of_lanes: Any
+    place: Any
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        super().__init__(
+            {
+                "command": In(ports.command_layout(geometry, isa.Unit.ARRAY)),
+                "start": In(1),
+                "pause": In(1),
+                "issued": Out(1),
+                "running": Out(1),
+                "operands": Out(ports.buffer_read(geometry, Buffer.OPERANDS)),
+                "keys": Out(ports.buffer_read(geometry, Buffer.KEYS)),
+                "masks": Out(ports.buffer_read(geometry, Buffer.MASKS)),
+                "peaks": Out(read_port(layouts.SCORE, geometry.tile_rows)),
+                "block_peaks": Out(write_port(layouts.SCORE, geometry.tile_rows)),
+                "push": Out(1),
+                "operand": Out(geometry.operand_bits),
+                "masks_of_lanes": Out(geometry.key_slots).array(geometry.lanes),
+                "place": Out(layouts.place_layout(geometry)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        geometry, command, instruction = self._geometry, self.command, self.command.instruction
+        matmul, mix = ports.is_any(instruction, isa.MATMUL), ports.is_any(instruction, isa.MIX)
+        # A row of accumulators is a whole number of RESULTS words, so that both share addresses.
+        spare = geometry.result_width // geometry.lanes - 1
+        row_stride = (instruction.slots + spare) & ~spare
+
+        row, slot, chunk = (
+            Signal.like(field) for field in (command.rows, instruction.slots, instruction.chunks)
+        )
+        place: Any = Signal.like(self.place)
+        m.d.comb += [
+            self.issued.eq(self.running & ~self.pause),
+            place.hold.eq(row != 0),
+            place.clear.eq(instruction.first & (chunk == 0)),
+            place.finish.eq(instruction.last & (chunk + 1 >= instruction.chunks)),
+        ]
+        bank, accumulator = Signal.like(place.bank), Signal.like(place.accumulator)
+        m.d.comb += [place.bank.eq(bank), place.accumulator.eq(accumulator)]
+        word = self.operands.address
+
+        with m.If(self.start):
+            m.d.sync += [counter.eq(0) for counter in (row, slot, chunk, accumulator, word)]
+            m.d.sync += [self.running.eq(1), bank.eq(command.part.banks * geometry.bank_words)]
+        with m.Elif(self.issued):
+            with m.If(row + 1 < command.rows):
+                m.d.sync += [
+                    row.eq(row + 1),
+                    accumulator.eq(accumulator + row_stride),
+                    word.eq(word + instruction.chunks),
+                ]
+            with m.Elif(matmul & (slot + 1 < instruction.slots)):
+                m.d.sync += [
+                    row.eq(0),
+                    slot.eq(slot + 1),
+                    accumulator.eq(slot + 1),
+                    word.eq(chunk),
+                    bank.eq(bank + 1),
+                ]
+            with m.Else():
+                m.d.sync += [
+                    row.eq(0),
+                    slot.eq(0),
+                    chunk.eq(chunk + 1),
+                    accumulator.eq(0),
+                    word.eq(chunk + 1),
+                ]
+                m.d.sync += bank.eq(bank + Mux(matmul, 1, instruction.slots))
+                m.d.sync += self.running.eq(chunk + 1 < instruction.chunks)
+
+        m.d.comb += [
+            self.operands.enable.eq(self.issued & ~mix),
+            self.operands.part.eq(command.part.operands),
+            self.keys.enable.eq(self.start & ~matmul),
+            self.keys.part.eq(command.part["keys"]),
+            self.masks.enable.eq(self.issued & ~matmul & instruction.masked),
+            self.masks.part.eq(command.part.masks),
+            self.masks.address.eq(row),
+            self.peaks.enable.eq(self.issued & mix),
+            self.peaks.address.eq(row),
+        ]
+
+        read = Signal()
+        fraction = 2**formats.SCORE_FRACTION_BITS - 1
+        top: Value = (self.peaks.data + fraction) & ~fraction
+        m.d.sync += [read.eq(self.issued), self.push.eq(read)]
+        kept = Signal(formats.KEY_BLOCK)
+        m.d.comb += kept.eq(Mux(instruction.masked, self.masks.data & self.keys.data, self.keys.data))
+        with m.If(read & ~matmul):
+            m.d.sync += [
+                mask.eq(kept[lane :: geometry.lanes]) for lane, mask in enumerate(self.masks_of_lanes)
+            ]
+        m.d.comb += [
+            self.operand.eq(register(m, Mux(mix, top, self.operands.data), "operand_2")),
+            self.place.eq(register(m, register(m, place, "place_1"), "place_2")),
+            self.block_peaks.enable.eq(read & mix),
+            self.block_peaks.address.eq(register(m, row, "row_1")),
+            self.block_peaks.data.eq(self.peaks.data),
+        ]
+        return m

@@ -1,0 +1,179 @@
+"""One lane: a bank, a dispatcher, a dot-product unit and its accumulators."""
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.isa.buffers import Geometry
+from disc.numbers import formats
+from disc_hw.array import layouts
+from disc_hw.array.dispatch import Dispatcher
+from disc_hw.array.multipliers import Multipliers
+from disc_hw.array.softmax import TOP, Exponential, ScoreRounder
+from disc_hw.parts.pipeline import delay, register
+from disc_hw.parts.ram import Ram, write_port
+from disc_hw.parts.ring import Ring
+from disc_hw.ports import operand_layout
+
+# Stages, in cycles after the bank is read.
+_MULTIPLY = 1
+_ACCUMULATE = _MULTIPLY + Multipliers.DOT_LATENCY
+_SUMMED = _ACCUMULATE + 1
+_SCORED = _SUMMED + ScoreRounder.LATENCY
+_MIXED = _MULTIPLY + Multipliers.SUMS_LATENCY
+# `mix` first reads the pair's sum and turns it into a probability.
+_MIX_LEAD = 2 + ScoreRounder.LATENCY + Exponential.LATENCY - _MULTIPLY
+
+
+class Lane(wiring.Component):
+    """`matmul` takes each job as one pair, in step with the other lanes. `score` and `mix` queue
+    their jobs, run at the lane's own pace, and queue a `partial` for each.
+
+    Latency: SUM_LATENCY from a `matmul` job to `sums`. Throughput: a pair each cycle.
+    Back-pressure: none; at most `slack` jobs may be pushed and not yet popped.
+    """
+
+    SUM_LATENCY = 1 + _SUMMED
+
+    mode: Any
+    push: Signal
+    job: Any
+    bank: Any
+    sums: Any
+    scores: Any
+    has_partial: Signal
+    pop: Signal
+    partial: Any
+    multiplied: Signal
+    saturated: Signal
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        depth = layouts.accumulator_depth(geometry)
+        super().__init__(
+            {
+                "mode": In(layouts.MODE),
+                "push": In(1),
+                "job": In(layouts.job_layout(geometry)),
+                "bank": In(write_port(geometry.operand_bits, layouts.bank_depth(geometry))),
+                "sums": Out(write_port(layouts.SUM, depth)),
+                "scores": Out(write_port(layouts.SCORE, depth)),
+                "has_partial": Out(1),
+                "pop": In(1),
+                "partial": Out(layouts.partial_layout(geometry)),
+                "multiplied": Out(1),
+                "saturated": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        geometry, mode = self._geometry, self.mode
+        issued, operand = self._issue(m)
+
+        stages = [Signal.like(issued, name="pair_0")]
+        m.d.comb += stages[0].eq(Mux(mode.mix, delay(m, issued, _MIX_LEAD, "lead", reset=True), issued))
+        for stage in range(1, _SCORED + 1):
+            stages.append(Signal.like(issued, name=f"pair_{stage}"))
+            m.d.sync += stages[stage].eq(stages[stage - 1])
+
+        m.submodules.bank = bank = Ram(geometry.operand_bits, layouts.bank_depth(geometry))
+        m.submodules.multipliers = multipliers = Multipliers(geometry)
+        m.submodules.rounder = rounder = ScoreRounder()
+        m.submodules.exponential = exponential = Exponential()
+        wiring.connect(m, wiring.flipped(self.bank), bank.write)
+        top = Value.cast(operand)[: TOP.width].as_signed()
+        m.d.comb += [
+            bank.read.enable.eq(stages[0].kept & ~stages[0].place.hold),
+            bank.read.address.eq(stages[0].place.bank),
+            multipliers.mix.eq(mode.mix),
+            multipliers.kept.eq(stages[_MULTIPLY].kept),
+            multipliers.start.eq(stages[_MULTIPLY].start),
+            multipliers.weights.eq(bank.read.data),
+            multipliers.operand.eq(register(m, operand, "operand_1")),
+            multipliers.probability.eq(exponential.probability),
+            rounder.sum.eq(self._accumulate(m, issued, stages, multipliers.dot)),
+            rounder.shift.eq(mode.shift),
+            exponential.score.eq(rounder.score),
+            exponential.top.eq(delay(m, top, _MIX_LEAD, "top")),
+        ]
+
+        summed, scored = stages[_SUMMED], stages[_SCORED]
+        m.d.comb += [
+            self.sums.enable.eq(~mode.score & ~mode.mix & summed.kept & summed.place.finish),
+            self.sums.address.eq(summed.place.accumulator),
+            self.sums.data.eq(rounder.sum),
+            self.scores.enable.eq(mode.score & scored.kept & scored.place.finish),
+            self.scores.address.eq(scored.place.accumulator),
+            self.scores.data.eq(rounder.score),
+            self.saturated.eq(self.scores.enable & rounder.saturated),
+            self.multiplied.eq(stages[_MULTIPLY].kept),
+        ]
+        self._queue_partials(m, stages, multipliers, rounder.score)
+        return m
+
+    def _issue(self, m: Module) -> tuple[Any, Any]:
+        m.submodules.dispatcher = dispatcher = Dispatcher(self._geometry)
+        issued: Any = Signal(layouts.pair_layout(self._geometry))
+        operand: Any = Signal(operand_layout(self._geometry.width), reset_less=True)
+        sparse = self.mode.score | self.mode.mix
+        m.d.comb += [dispatcher.push.eq(self.push & sparse), dispatcher.job.eq(self.job)]
+        with m.If(sparse):
+            m.d.sync += [issued.eq(dispatcher.pair), operand.eq(dispatcher.operand)]
+        with m.Else():
+            m.d.sync += [
+                issued.eq(0),
+                issued.kept.eq(self.push),
+                issued.place.eq(self.job.place),
+                operand.eq(self.job.operand),
+            ]
+        return issued, operand
+
+    def _accumulate(self, m: Module, issued: Any, stages: list[Any], dot: Signal) -> Signal:
+        """Add each dot product to its accumulator and give the sum; for `mix`, only read it."""
+        m.submodules.accumulators = ram = Ram(layouts.SUM, layouts.accumulator_depth(self._geometry))
+        reading, adding, added = stages[_ACCUMULATE - 1], stages[_ACCUMULATE], stages[_SUMMED]
+        total = Signal(layouts.SUM, reset_less=True)
+        # The RAM does not yet show what the pair before this one wrote.
+        forwarded = added.kept & (added.place.accumulator == adding.place.accumulator)
+        before = Mux(adding.place.clear, 0, Mux(forwarded, total, ram.read.data))
+        m.d.comb += [
+            ram.read.enable.eq(Mux(self.mode.mix, issued.kept, reading.kept & ~reading.place.clear)),
+            ram.read.address.eq(Mux(self.mode.mix, issued.place.accumulator, reading.place.accumulator)),
+            ram.write.enable.eq(adding.kept & ~self.mode.mix),
+            ram.write.address.eq(adding.place.accumulator),
+            ram.write.data.eq(before + dot),
+        ]
+        m.d.sync += total.eq(Mux(self.mode.mix, ram.read.data, ram.write.data))
+        return total
+
+    def _queue_partials(self, m: Module, stages: list[Any], multipliers: Multipliers, score: Signal) -> None:
+        m.submodules.partials = partials = Ring(layouts.partial_layout(self._geometry), self._geometry.slack)
+
+        scored = stages[_SCORED]
+        peak = Signal(layouts.SCORE, reset_less=True)
+        with m.If(scored.kept & (scored.start | (score > peak))):
+            m.d.sync += peak.eq(score)
+        with m.Elif(scored.start):
+            m.d.sync += peak.eq(formats.NO_SCORE)
+
+        mixing = stages[_MIXED - 1]
+        probability = delay(m, multipliers.probability, _MIXED - 1 - _MULTIPLY, "probability")
+        total = Signal(formats.BLOCK_TOTAL_BITS, reset_less=True)
+        m.d.sync += total.eq(
+            Mux(mixing.start, 0, total) + Mux(mixing.kept, probability.byte << probability.shift, 0)
+        )
+
+        scored_all = Signal()
+        m.d.sync += scored_all.eq(self.mode.score & scored.end)
+        m.d.comb += [
+            partials.push.eq(scored_all | (self.mode.mix & stages[_MIXED].end)),
+            partials.pushed.sums.eq(multipliers.sums),
+            partials.pushed.peak.eq(peak),
+            partials.pushed.total.eq(total),
+            partials.pop.eq(self.pop),
+            self.has_partial.eq(partials.any),
+            self.partial.eq(partials.popped),
+        ]

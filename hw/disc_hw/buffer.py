@@ -1,0 +1,43 @@
+"""A buffer between two units."""
+
+from typing import Any
+
+from amaranth import Module
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In
+
+from disc.isa.buffers import Buffer, Geometry
+from disc_hw import ports
+from disc_hw.parts.ram import Ram
+
+
+class BufferMemory(wiring.Component):
+    """All parts of a buffer in one RAM.
+
+    Latency: 1 cycle to read. Throughput: a write and a read each cycle. Back-pressure: none; the
+    scoreboard keeps the writer and the reader in different parts.
+    """
+
+    write: Any
+    read: Any
+
+    def __init__(self, geometry: Geometry, buffer: Buffer) -> None:
+        self._shape = geometry.shape(buffer)
+        super().__init__(
+            {
+                "write": In(ports.buffer_write(geometry, buffer)),
+                "read": In(ports.buffer_read(geometry, buffer)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        shape = self._shape
+        m.submodules.ram = ram = Ram(shape.bits, shape.parts * shape.words)
+        for outer, inner in ((self.write, ram.write), (self.read, ram.read)):
+            m.d.comb += [
+                inner.enable.eq(outer.enable),
+                inner.address.eq(outer.address * shape.parts + outer.part),
+            ]
+        m.d.comb += [ram.write.data.eq(self.write.data), self.read.data.eq(ram.read.data)]
+        return m

@@ -1,0 +1,6 @@
+"""Fetching programs, ordering their instructions, and the host's registers."""
+
+from disc_hw.control.registers import Registers
+from disc_hw.control.sequencer import Sequencer
+
+__all__ = ["Registers", "Sequencer"]

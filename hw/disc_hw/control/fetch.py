@@ -1,0 +1,89 @@
+"""The instruction cache."""
+
+from amaranth import Cat, Const, Module, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from disc.isa import instructions as isa
+from disc.isa.buffers import INSTRUCTION_BYTES, Geometry
+from disc_hw.dma import FETCH_INSTRUCTIONS
+from disc_hw.parts.ram import Ram
+
+FETCH_PORTS = {
+    "fetch": Out(stream.Signature(data.StructLayout({"address": isa.ADDRESS_BITS}))),
+    "fetched_valid": In(1),
+    "fetched": In(isa.INSTRUCTION_BITS),
+}
+
+
+class InstructionCache(wiring.Component):
+    """Direct-mapped, with lines of FETCH_INSTRUCTIONS. `flush` empties it.
+
+    Latency: `instruction` follows a cycle with `request` and `hit`, and holds until the next; a miss
+    adds a fetch. Throughput: a hit each cycle. Back-pressure: `position` holds until `hit`.
+    """
+
+    program: Signal
+    flush: Signal
+    request: Signal
+    position: Signal
+    hit: Signal
+    instruction: Signal
+    filling: Signal
+    fetch: stream.Interface
+    fetched_valid: Signal
+    fetched: Signal
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._capacity = geometry.cached_instructions
+        super().__init__(
+            {
+                "program": In(isa.ADDRESS_BITS),
+                "flush": In(1),
+                "request": In(1),
+                "position": In(isa.POSITION_BITS),
+                "hit": Out(1),
+                "instruction": Out(isa.INSTRUCTION_BITS),
+                "filling": Out(1),
+                **FETCH_PORTS,
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.ram = ram = Ram(isa.INSTRUCTION_BITS, self._capacity)
+        word_bits, index_bits = exact_log2(FETCH_INSTRUCTIONS), exact_log2(self._capacity)
+        line, tag = self.position[word_bits:index_bits], self.position[index_bits:]
+        lines = self._capacity // FETCH_INSTRUCTIONS
+        present, tags = Signal(lines), Signal(data.ArrayLayout(len(tag), lines))
+        word, filled_line = Signal(word_bits), Signal.like(line)
+
+        m.d.comb += [
+            self.hit.eq(present.bit_select(line, 1) & (tags[line] == tag)),
+            ram.read.enable.eq(self.request & self.hit),
+            ram.read.address.eq(self.position),
+            self.instruction.eq(ram.read.data),
+            ram.write.enable.eq(self.fetched_valid),
+            ram.write.address.eq(Cat(word, filled_line)),
+            ram.write.data.eq(self.fetched),
+        ]
+        with m.If(self.fetch.ready):
+            m.d.sync += self.fetch.valid.eq(0)
+        with m.If(self.request & ~self.hit & ~self.filling):
+            first = Cat(Const(0, word_bits), self.position[word_bits:])
+            m.d.sync += [
+                self.filling.eq(1),
+                filled_line.eq(line),
+                present.bit_select(line, 1).eq(0),
+                tags[line].eq(tag),
+                self.fetch.valid.eq(1),
+                self.fetch.payload.address.eq(self.program + first * INSTRUCTION_BYTES),
+            ]
+        with m.If(self.fetched_valid):
+            m.d.sync += word.eq(word + 1)
+            with m.If(word.all()):
+                m.d.sync += [self.filling.eq(0), present.bit_select(filled_line, 1).eq(1)]
+        with m.If(self.flush):
+            m.d.sync += present.eq(0)
+        return m

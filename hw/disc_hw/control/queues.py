@@ -1,0 +1,88 @@
+"""The units' queues, and the scoreboard that makes them behave as if run in program order."""
+
+from typing import Any
+
+from amaranth import Array, Cat, Module, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.isa.buffers import Geometry
+from disc.isa.instructions import Unit
+from disc_hw import ports
+from disc_hw.control.renamer import claim_layout
+from disc_hw.parts.ring import Ring
+
+QUEUE_DEPTH = 8
+_ALL_ENTRIES = len(Unit) * QUEUE_DEPTH
+
+
+class Queue(wiring.Component):
+    """One unit's commands, each from `push` until the unit reports it `done`.
+
+    A command remembers `conflicts`, the entries of all queues that it must follow, and is offered
+    to the unit once none of them is still pending. It waits only for older ones, so nothing can
+    deadlock.
+
+    Latency: 2 cycles from `push`, or from the last conflict's end, to `command`. Throughput: a
+    command each cycle. Back-pressure: never `push` when `full`; `command` holds until taken.
+    """
+
+    push: Signal
+    pushed: Any
+    claim: Any
+    conflicts: Signal
+    all_pending: Signal
+    pending: Signal
+    clashes: Signal
+    full: Signal
+    command: stream.Interface
+    done: Signal
+
+    def __init__(self, geometry: Geometry, unit: Unit) -> None:
+        self._layout = ports.command_layout(geometry, unit)
+        super().__init__(
+            {
+                "push": In(1),
+                "pushed": In(self._layout),
+                "claim": In(claim_layout(geometry)),
+                "conflicts": In(_ALL_ENTRIES),
+                "all_pending": In(_ALL_ENTRIES),
+                "pending": Out(QUEUE_DEPTH),
+                "clashes": Out(QUEUE_DEPTH),  # the entries whose buffers `claim` collides with
+                "full": Out(1),
+                "command": Out(stream.Signature(self._layout)),
+                "done": In(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.commands = commands = Ring(self._layout, QUEUE_DEPTH)
+        tail, head, oldest = (Signal(range(QUEUE_DEPTH), name=name) for name in ("tail", "head", "oldest"))
+        m.d.sync += [tail.eq(tail + self.push), head.eq(head + commands.pop), oldest.eq(oldest + self.done)]
+        m.d.sync += self.pending.eq(self.pending & ~(self.done << oldest) | self.push << tail)
+
+        waits, clashes = [], []
+        for entry in range(QUEUE_DEPTH):
+            held: Any = Signal.like(self.claim, name=f"claim_{entry}")
+            wait = Signal(_ALL_ENTRIES, name=f"waits_{entry}")
+            m.d.sync += wait.eq(wait & self.all_pending)
+            with m.If(self.push & (tail == entry)):
+                m.d.sync += [held.eq(self.claim), wait.eq(self.conflicts & self.all_pending)]
+            waits.append(wait)
+            clashes.append(
+                (held.writes & (self.claim.reads | self.claim.writes) | held.reads & self.claim.writes).any()
+            )
+
+        free = ~self.command.valid | self.command.ready
+        m.d.comb += [
+            self.clashes.eq(Cat(clashes)),
+            self.full.eq(self.pending.all()),
+            commands.push.eq(self.push),
+            commands.pushed.eq(self.pushed),
+            commands.pop.eq(commands.any & free & (Array(waits)[head] == 0)),
+            self.command.payload.eq(commands.popped),
+        ]
+        with m.If(free):
+            m.d.sync += self.command.valid.eq(commands.pop)
+        return m

@@ -1,0 +1,217 @@
+"""The sequencer: runs a program's arithmetic and loops, and deals the rest to the units' queues."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.isa import instructions as isa
+from disc.isa.buffers import Geometry
+from disc.isa.instructions import Unit
+from disc.isa.registers import Fault
+from disc_hw import ports
+from disc_hw.control.fetch import FETCH_PORTS, InstructionCache
+from disc_hw.control.queues import Queue
+from disc_hw.control.renamer import Renamer
+from disc_hw.parts.pipeline import register
+from disc_hw.parts.ram import Ram
+
+
+class Sequencer(wiring.Component):
+    """Runs the program at `program` from `start` until `halt` or a fault, then pulses `finished`.
+
+    Register 0 reads as zero. A fault stops new instructions; those in the queues complete.
+    Latency and throughput: 5 cycles an instruction, plus cache misses.
+    Back-pressure: it waits while the instruction's queue is full.
+    """
+
+    start: Signal
+    program: Signal
+    busy: Signal
+    finished: Signal
+    fault: Signal
+    position: Signal
+    waiting: Signal
+    count: Signal
+    bus_error: Signal
+    fetch: stream.Interface
+    fetched_valid: Signal
+    fetched: Signal
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        super().__init__(
+            {
+                "start": In(1),
+                "program": In(isa.ADDRESS_BITS),
+                "busy": Out(1),
+                "finished": Out(1),
+                "fault": Out(range(len(Fault))),
+                "position": Out(isa.POSITION_BITS),
+                "waiting": Out(len(Unit)),
+                "count": In(isa.ROW_COUNT_BITS),
+                "bus_error": In(1),
+                **FETCH_PORTS,
+                **{unit.value: In(wiring.Signature(ports.unit_ports(geometry, unit))) for unit in Unit},
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.cache = cache = InstructionCache(self._geometry)
+        m.submodules.renamer = renamer = Renamer(self._geometry)
+        wiring.connect(m, cache.fetch, wiring.flipped(self.fetch))
+        m.d.comb += [cache.fetched_valid.eq(self.fetched_valid), cache.fetched.eq(self.fetched)]
+
+        word = Signal(isa.INSTRUCTION_BITS, reset_less=True)
+        scalar = ports.view(word, isa.SCALAR_FIELDS)
+        read, write, result = Signal(), Signal(), Signal(isa.ADDRESS_BITS)
+        a, b = self._registers(
+            m, ports.view(cache.instruction, isa.SCALAR_FIELDS), read, scalar, write, result
+        )
+        product = Signal(isa.ADDRESS_BITS, reset_less=True)
+        offset, difference = Signal.like(product), Signal.like(product)
+
+        push, barrier = Signal(), Signal()
+        queued, full = self._queues(m, word, renamer, push, barrier, rows=a, address=b)
+        m.d.comb += [
+            cache.program.eq(self.program),
+            cache.position.eq(self.position),
+            renamer.instruction.eq(word),
+        ]
+
+        def proceed() -> None:
+            m.d.sync += self.position.eq(self.position + 1)
+            m.next = "fetch"
+
+        def refuse() -> None:
+            m.d.sync += self.fault.eq(Fault.ILLEGAL_INSTRUCTION)
+            m.next = "drain"
+
+        with m.FSM() as fsm:
+            with m.State("idle"), m.If(self.start):
+                m.d.comb += cache.flush.eq(1)
+                m.d.sync += [self.position.eq(0), self.fault.eq(Fault.NONE)]
+                m.next = "fetch"
+            with m.State("fetch"):
+                with m.If(self.fault != Fault.NONE):
+                    m.next = "drain"
+                with m.Else():
+                    m.d.comb += cache.request.eq(1)
+                    with m.If(cache.hit):
+                        m.next = "read"
+            with m.State("read"):
+                m.d.comb += read.eq(1)
+                m.d.sync += word.eq(cache.instruction)
+                m.next = "rename"
+            with m.State("rename"):
+                m.d.comb += renamer.rename.eq(1)
+                m.next = "calculate"
+            with m.State("calculate"):
+                m.d.sync += [
+                    product.eq(a[: isa.MULTIPLICAND_BITS] * scalar.factor),
+                    offset.eq(b + scalar.constant),
+                    difference.eq(a - b),
+                ]
+                m.next = "execute"
+            with m.State("execute"), m.Switch(scalar.opcode):
+                with m.Case(isa.HALT.opcode):
+                    m.next = "drain"
+                with m.Case(isa.COMPUTE.opcode):
+                    m.d.comb += [write.eq(1), result.eq(product + offset)]
+                    proceed()
+                with m.Case(isa.LIMIT.opcode):
+                    m.d.comb += [
+                        write.eq(1),
+                        result.eq(Mux(difference < scalar.constant, difference, scalar.constant)),
+                    ]
+                    proceed()
+                with m.Case(isa.BRANCH.opcode):
+                    proceed()
+                    with m.If(a < b):
+                        m.d.sync += self.position.eq(scalar.constant)
+                with m.Case(isa.COUNT.opcode), m.If(~self.waiting[list(Unit).index(Unit.VECTOR)]):
+                    m.d.comb += [write.eq(1), result.eq(self.count)]
+                    proceed()
+                with m.Case(isa.BARRIER.opcode):
+                    m.d.comb += barrier.eq(1)
+                    proceed()
+                with m.Default():
+                    with m.If(~queued | (a == 0) | a[isa.ROW_COUNT_BITS :].any()):
+                        refuse()
+                    with m.Elif(~full):
+                        m.d.comb += push.eq(1)
+                        proceed()
+            with m.State("drain"), m.If(~self.waiting.any() & ~cache.filling):
+                m.d.comb += self.finished.eq(1)
+                m.next = "idle"
+
+        m.d.comb += self.busy.eq(~fsm.ongoing("idle"))
+        with m.If(self.bus_error):
+            m.d.sync += self.fault.eq(Fault.BUS_ERROR)
+        return m
+
+    def _registers(
+        self, m: Module, reader: Any, read: Signal, writer: Any, write: Signal, result: Signal
+    ) -> list[Any]:
+        """The values of the two registers that `reader` names, from two cycles after `read`."""
+        values = []
+        for name in ("a", "b"):
+            m.submodules[f"registers_{name}"] = ram = Ram(isa.ADDRESS_BITS, isa.REGISTERS)
+            m.d.comb += [
+                ram.read.enable.eq(read),
+                ram.read.address.eq(reader[name]),
+                ram.write.enable.eq(write),
+                ram.write.address.eq(writer.result),
+                ram.write.data.eq(result),
+            ]
+            values.append(register(m, Mux(writer[name] == 0, 0, ram.read.data), name))
+        return values
+
+    def _queues(
+        self,
+        m: Module,
+        word: Signal,
+        renamer: Renamer,
+        push: Signal,
+        barrier: Signal,
+        rows: Any,
+        address: Any,
+    ) -> tuple[Any, Any]:
+        """Whether `word` belongs to a queue, and whether that queue is full."""
+        queues = {unit: Queue(self._geometry, unit) for unit in Unit}
+        load = ports.view(word, isa.UNIT_FIELDS[Unit.LOAD])
+        chosen = {
+            unit: register(
+                m, ports.is_any(load, *(i for i in isa.INSTRUCTIONS.values() if i.unit is unit)), f"is_{unit}"
+            )
+            for unit in Unit
+        }
+        armed = Signal()
+        fence = chosen[Unit.LOAD] & load.fence & armed
+        m.d.sync += armed.eq(self.busy & (barrier | armed & ~(push & fence)))
+        clashes = (
+            Mux(fence, -1, q.clashes)[: len(q.clashes)] if unit is Unit.STORE else q.clashes
+            for unit, q in queues.items()
+        )
+        conflicts = register(m, Cat(clashes), "conflicts")
+        for unit, queue in queues.items():
+            m.submodules[f"{unit}_queue"] = queue
+            port = getattr(self, unit.value)
+            wiring.connect(m, queue.command, wiring.flipped(port.command))
+            m.d.comb += [
+                queue.done.eq(port.done),
+                queue.push.eq(push & chosen[unit]),
+                queue.pushed.rows.eq(rows),
+                queue.pushed.address.eq(address),
+                queue.pushed.part.eq(renamer.parts),
+                queue.pushed.instruction.eq(word),
+                queue.claim.eq(renamer.claim),
+                queue.conflicts.eq(conflicts),
+                queue.all_pending.eq(Cat(other.pending for other in queues.values())),
+            ]
+        m.d.comb += self.waiting.eq(Cat(queue.pending.any() for queue in queues.values()))
+        return Cat(chosen.values()).any(), Cat(
+            chosen[unit] & queue.full for unit, queue in queues.items()
+        ).any()

@@ -1,0 +1,168 @@
+"""Instructions, loops, and addresses that are linear in the loops' counters."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disc.isa import instructions as isa
+from disc.isa.buffers import INSTRUCTION_BYTES
+from disc.isa.instructions import Instruction
+from disc.numbers.formats import ceil_div
+
+_ZERO, _FIRST_OPERAND, _SECOND_OPERAND = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class Sum:
+    """A constant plus multiples of registers."""
+
+    constant: int = 0
+    terms: tuple[tuple[int, int], ...] = ()
+    """(register, factor)"""
+
+    def __add__(self, other: "Value") -> "Sum":
+        other = other if isinstance(other, Sum) else Sum(other)
+        return Sum(self.constant + other.constant, self.terms + other.terms)
+
+    def __mul__(self, factor: int) -> "Sum":
+        return Sum(self.constant * factor, tuple((register, own * factor) for register, own in self.terms))
+
+    def __floordiv__(self, divisor: int) -> "Sum":
+        assert not any(factor % divisor for factor in (self.constant, *(own for _, own in self.terms)))
+        return Sum(
+            self.constant // divisor, tuple((register, own // divisor) for register, own in self.terms)
+        )
+
+    def __sub__(self, other: "Value") -> "Sum":
+        return self + other * -1
+
+    __radd__ = __add__
+
+
+Value = int | Sum
+
+
+@dataclass(frozen=True)
+class Span:
+    """A piece of a range whose size is known at compile time."""
+
+    start: Value
+    size: int
+    first: bool = True
+    last: bool = True
+
+
+def even_size(total: int, most: int, unit: int = 1) -> int:
+    """The size, a multiple of `unit`, that cuts `total` most evenly into the fewest pieces of `most`."""
+    units = ceil_div(total, unit)
+    return ceil_div(units, ceil_div(units, most // unit)) * unit
+
+
+class Assembler:
+    def __init__(self) -> None:
+        self._code: list[tuple[Instruction, dict[str, int]]] = []
+        self._free = list(range(isa.REGISTERS - 1, _SECOND_OPERAND, -1))
+
+    def assemble(self) -> NDArray[np.uint8]:
+        words = (instruction.encode(**fields) for instruction, fields in self._code)
+        return np.frombuffer(b"".join(word.to_bytes(INSTRUCTION_BYTES, "little") for word in words), np.uint8)
+
+    def emit(self, instruction: Instruction, **fields: int) -> None:
+        self._code.append((instruction, fields))
+
+    def queue(self, instruction: Instruction, rows: Value, address: Value = 0, **fields: int) -> None:
+        """An instruction for one of the units."""
+        registers = self._held(rows, _FIRST_OPERAND), self._held(address, _SECOND_OPERAND)
+        self.emit(instruction, rows=registers[0], address=registers[1], **fields)
+
+    @contextmanager
+    def variable(self, initial: Value | None = None) -> Iterator[Sum]:
+        register = self._free.pop()
+        variable = Sum(0, ((register, 1),))
+        if initial is not None:
+            self.assign(variable, initial)
+        yield variable
+        self._free.append(register)
+
+    def assign(self, variable: Sum, value: Value) -> None:
+        """`value` may hold `variable` only in its first term."""
+        self._compute(_register(variable), value)
+
+    def assign_count(self, variable: Sum) -> None:
+        self.emit(isa.COUNT, result=_register(variable))
+
+    def assign_least(self, variable: Sum, total: Value, done: Value, most: int) -> None:
+        """variable = min(total - done, most)"""
+        a, b = self._held(total, _FIRST_OPERAND), self._held(done, _SECOND_OPERAND)
+        self.emit(isa.LIMIT, result=_register(variable), a=a, b=b, constant=most)
+
+    @contextmanager
+    def unless_below(self, a: Value, b: Value) -> Iterator[None]:
+        """What is emitted inside is skipped if a < b."""
+        branch = self._branch(a, b, 0)
+        yield
+        branch["constant"] = len(self._code)
+
+    @contextmanager
+    def repeat_while_below(self, a: Value, b: Value) -> Iterator[None]:
+        """What is emitted inside runs once, and again while a < b."""
+        top = len(self._code)
+        yield
+        self._branch(a, b, top)
+
+    def count(self, start: int, stop: int) -> Iterator[Value]:
+        """Like `range`, but the body is emitted once."""
+        if stop - start <= 1:
+            yield from range(start, stop)
+            return
+        with self.variable(start) as counter, self.repeat_while_below(counter, stop):
+            yield counter
+            self.assign(counter, counter + 1)
+
+    def spans(self, total: int, size: int, *, ends: bool = False) -> Iterator[Span]:
+        """Cut a range into pieces. A short last piece is emitted apart, and so are both ends if `ends`.
+
+        Without `ends`, `first` and `last` say only whether the piece is the whole range.
+        """
+        pieces = ceil_div(total, size)
+        if pieces == 1:
+            yield Span(0, total)
+            return
+        if ends:
+            yield Span(0, size, last=False)
+        last_apart = ends or total % size != 0
+        for index in self.count(int(ends), pieces - last_apart):
+            yield Span(index * size, size, first=False, last=False)
+        if last_apart:
+            start = (pieces - 1) * size
+            yield Span(start, total - start, first=False, last=ends)
+
+    def _branch(self, a: Value, b: Value, target: int) -> dict[str, int]:
+        self.emit(
+            isa.BRANCH, a=self._held(a, _FIRST_OPERAND), b=self._held(b, _SECOND_OPERAND), constant=target
+        )
+        return self._code[-1][1]
+
+    def _held(self, value: Value, spare: int) -> int:
+        """A register that holds `value`: `spare`, unless one does already."""
+        if value == 0:
+            return _ZERO
+        if isinstance(value, Sum) and value.constant == 0 and [factor for _, factor in value.terms] == [1]:
+            return _register(value)
+        self._compute(spare, value)
+        return spare
+
+    def _compute(self, result: int, value: Value) -> None:
+        value = Sum() + value
+        so_far, constant = _ZERO, value.constant
+        for register, factor in value.terms or ((_ZERO, 0),):
+            wrapped = {"factor": factor % 2**isa.ADDRESS_BITS, "constant": constant % 2**isa.ADDRESS_BITS}
+            self.emit(isa.COMPUTE, result=result, a=register, b=so_far, **wrapped)
+            so_far, constant = result, 0
+
+
+def _register(variable: Sum) -> int:
+    return variable.terms[0][0]

@@ -1,0 +1,128 @@
+"""Tiles of rows, and their transfers between memory and the buffers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from disc.compiler.assembler import Assembler, Span, Value, even_size
+from disc.compiler.memory import Kind, Matrix
+from disc.config import Config
+from disc.isa import instructions as isa
+from disc.isa.instructions import Instruction
+from disc.numbers.formats import GROUP
+
+_STORES = {
+    Kind.REALS: isa.STORE_REALS,
+    Kind.BYTES: isa.STORE_REALS,
+    Kind.OPERANDS: isa.STORE_OPERANDS,
+    Kind.BITS: isa.STORE_BITS,
+}
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The rows that an operator runs on: the first `count`, or the first `count` in `listed`."""
+
+    count: Value
+    listed: Matrix | None = None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A tile of rows. If `indexed`, they are those in the INDICES buffer, from `start` in a list."""
+
+    start: Value
+    count: Value
+    indexed: bool = False
+
+    @property
+    def packed(self) -> "Rows":
+        """The same tile in a matrix that has a row for each entry of the list."""
+        return Rows(self.start, self.count)
+
+
+def one_row(row: int) -> Rows:
+    return Rows(row, 1)
+
+
+class Emitter(Assembler):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.geometry = config.geometry
+        self._stored: set[int] = set()
+
+    def reading(self, *matrices: Matrix) -> None:
+        """Call before an operator's loops: if its sources may still be on their way out, wait for them."""
+        if any(matrix.address in self._stored for matrix in matrices):
+            self.emit(isa.BARRIER)
+            self._stored.clear()
+
+    def row_tiles(self, tokens: Tokens, most: int) -> Iterator[Rows]:
+        total = tokens.count
+        if isinstance(total, int):
+            most = even_size(total, most)
+            if total == most and tokens.listed is None:
+                yield Rows(0, total)
+                return
+        with (
+            self.variable(0) as start,
+            self.variable() as count,
+            self.unless_below(total, 1),
+            self.repeat_while_below(start, total),
+        ):
+            self.assign_least(count, total, start, most)
+            if tokens.listed:
+                # A last tile of a few rows would wait for its weights, so the last two share.
+                with (
+                    self.unless_below(total, start + most + 1),
+                    self.unless_below(start + most * 3 // 2, total),
+                ):
+                    self.assign(count, (most * 3 + 3) // 4)
+                self.load(isa.LOAD_INDICES, tokens.listed, Rows(start, count))
+            yield Rows(start, count, tokens.listed is not None)
+            self.assign(start, start + count)
+
+    def column_tiles(self, width: int, *, ends: bool = False) -> Iterator[Span]:
+        """As wide as the vector unit's buffers allow."""
+        return self.spans(
+            width, even_size(width, self.geometry.tile_columns, self.geometry.vector_width), ends=ends
+        )
+
+    def load(
+        self,
+        instruction: Instruction,
+        matrix: Matrix,
+        rows: Rows,
+        columns: Span | None = None,
+        first_row: Value = 0,
+        **fields: int,
+    ) -> None:
+        """`rows` count from `first_row`."""
+        self._transfer(instruction, matrix, rows, columns, first_row, fence=not matrix.constant, **fields)
+
+    def store(self, matrix: Matrix, rows: Rows, columns: Span | None = None, first_row: Value = 0) -> None:
+        self._stored.add(matrix.address)
+        self._transfer(_STORES[matrix.kind], matrix, rows, columns, first_row)
+
+    def vector(self, instruction: Instruction, rows: Rows, columns: Span, **fields: int) -> None:
+        self.queue(instruction, rows.count, groups=columns.size // GROUP, **fields)
+
+    def _transfer(
+        self,
+        instruction: Instruction,
+        matrix: Matrix,
+        rows: Rows,
+        columns: Span | None,
+        first_row: Value,
+        **fields: int,
+    ) -> None:
+        columns = columns or Span(0, matrix.width)
+        self.queue(
+            instruction,
+            rows.count,
+            matrix.at(first_row if rows.indexed else first_row + rows.start, columns.start),
+            stride=matrix.stride,
+            row_bytes=matrix.kind.bytes_of(columns.size),
+            indexed=rows.indexed,
+            **fields,
+        )

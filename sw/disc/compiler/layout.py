@@ -1,0 +1,135 @@
+"""A place in memory for every tensor, constant, cache and mask of a graph."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from disc.compiler.keys import KeyPlacement
+from disc.compiler.memory import Kind, Matrix, Memory
+from disc.config import Config
+from disc.isa.buffers import INDEX_BYTES, ROW_STATE_BYTES
+from disc.numbers.formats import KEY_BLOCK, ceil_div
+from disc.operators import (
+    Attention,
+    GatedAdd,
+    Linear,
+    NormModulate,
+    Operator,
+    Quantise,
+    Refill,
+    SelectTokens,
+    Step,
+)
+from disc.quantisation.parameters import QuantisedGraph
+
+
+@dataclass(frozen=True)
+class Selection:
+    """CTR's state: the last step's patches, and this step's two lists of tokens."""
+
+    previous: Matrix
+    computed: Matrix
+    reused: Matrix
+
+
+@dataclass(frozen=True)
+class AttentionSpace:
+    occupied: dict[int, Matrix]
+    """By the number of keys in a block, the mask of the places that hold one."""
+    states: Matrix
+    """A row for each head and query."""
+    partial: Matrix
+    """One head's sums over the blocks so far."""
+    scores: Matrix | None
+    """One head's scores, a row for each block and query, kept until the row's total is known."""
+    masks: Matrix | None
+    """A row for each head, block and query."""
+
+
+class Layout:
+    """With `keep`, every result has a place of its own; otherwise one serves many in turn."""
+
+    def __init__(
+        self,
+        quantised: QuantisedGraph,
+        config: Config,
+        heights: Mapping[str, int],
+        steps: Collection[Step],
+        keep: bool,
+    ) -> None:
+        self.memory = Memory(config.bus_bytes)
+        self.tensors: dict[str, Matrix] = {}
+        self.caches: dict[str, Matrix] = {}
+        self.weights: dict[str, Matrix] = {}
+        self.columns: dict[str, Matrix] = {}
+        """An operator's reals for each column: scale and bias, then what else it needs."""
+        self.attention: dict[str, AttentionSpace] = {}
+        self.selection: Selection | None = None
+        self._quantised, self._config, self._heights = quantised, config, heights
+        self._caching = any(step.tokens != "all" for step in steps)
+        self._masking = any(step.attention != "full" for step in steps)
+
+        graph = quantised.graph
+        for name in graph.inputs:
+            self.tensors[name] = self.memory.for_host(*self._shape(name))
+        for operator in graph.setup:
+            self._place(operator, passing=False)
+        passing = set() if keep else {operator.name for operator in graph.body[:-1]}
+        # The compiler may run an operator together with the next two, so sources live that long.
+        last_use = {name: index + 2 for index, op in enumerate(graph.body) for name in op.sources}
+        for index, operator in enumerate(graph.body):
+            self._place(operator, passing=operator.name in passing)
+            for name in [name for name in passing & self.tensors.keys() if last_use.get(name, 0) <= index]:
+                passing.remove(name)
+                self.memory.release(self.tensors[name])
+
+    def _shape(self, name: str) -> tuple[int, int, Kind]:
+        encoding = self._quantised.encodings[name]
+        return self._heights[name], encoding.width, Kind.REALS if encoding.limit is None else Kind.OPERANDS
+
+    def _place(self, operator: Operator, passing: bool) -> None:
+        memory, name = self.memory, operator.name
+        if isinstance(operator, SelectTokens):
+            if self._caching:
+                rows, width, kind = self._shape(operator.source)
+                lists = (memory.allocate(rows, INDEX_BYTES, Kind.BYTES) for _ in range(2))
+                self.selection = Selection(memory.allocate(rows, width, kind), *lists)
+            return
+        rows, width, kind = self._shape(name)
+        if not isinstance(operator, Refill):
+            self.tensors[name] = memory.allocate(rows, width, kind, passing=passing)
+        match operator:
+            case Linear():
+                linear = self._quantised.linears[name]
+                self.weights[name] = memory.constant(linear.weight, Kind.BYTES)
+                extra = [] if linear.after_gelu is None else [linear.after_gelu]
+                self.columns[name] = memory.constant(
+                    np.stack([linear.scale, linear.bias, *extra]), Kind.REALS
+                )
+            case Quantise():
+                self.columns[name] = memory.constant(self._quantised.modulation(name), Kind.REALS)
+            case NormModulate():
+                self.columns[name] = memory.for_host(2, width, Kind.REALS)
+            case GatedAdd(gated=True):
+                self.columns[name] = memory.for_host(1, width, Kind.REALS)
+            case Refill() if self._caching:
+                self.caches[name] = memory.allocate(rows, width, kind)
+            case Attention():
+                self.attention[name] = self._attention_space(operator, rows, width // operator.heads)
+
+    def _attention_space(self, operator: Attention, queries: int, head_width: int) -> AttentionSpace:
+        memory, keys = self.memory, self._heights[operator.key]
+        counts = sorted({min(keys, KEY_BLOCK), keys % KEY_BLOCK or KEY_BLOCK})
+        occupied = {n: memory.constant(KeyPlacement(self._config, n).occupied(), Kind.BITS) for n in counts}
+        states = memory.allocate(operator.heads * queries, ROW_STATE_BYTES, Kind.BYTES, passing=True)
+        partial = memory.allocate(queries, head_width, Kind.REALS, passing=True)
+        scores = masks = None
+        if self._masking and operator.maskable:
+            rows = ceil_div(keys, KEY_BLOCK) * queries
+            scores = memory.allocate(rows, KEY_BLOCK, Kind.REALS, passing=True)
+            masks = memory.allocate(operator.heads * rows, KEY_BLOCK, Kind.BITS)
+        for scratch in (states, partial, scores):
+            if scratch:
+                memory.release(scratch)
+        return AttentionSpace(occupied, states, partial, scores, masks)

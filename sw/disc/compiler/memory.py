@@ -1,0 +1,92 @@
+"""Where everything lies in the device's external memory."""
+
+import enum
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disc.compiler.assembler import Value
+from disc.numbers import formats
+from disc.numbers.formats import GROUP, GROUP_BYTES, REAL_BYTES, Floats
+
+
+class Kind(enum.Enum):
+    """What a matrix holds, by the bytes that a group of its elements takes."""
+
+    BITS = 1
+    BYTES = GROUP
+    OPERANDS = GROUP_BYTES
+    REALS = GROUP * REAL_BYTES
+
+    def bytes_of(self, elements: int) -> int:
+        return elements * self.value // GROUP
+
+
+@dataclass(frozen=True)
+class Matrix:
+    address: int
+    rows: int
+    width: int
+    kind: Kind
+    stride: int
+    constant: bool = False
+    """Only the host writes it, so loading it never has to wait for a store."""
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.stride
+
+    def at(self, row: Value, column: Value = 0) -> Value:
+        return self.address + row * self.stride + column * self.kind.value // GROUP
+
+    def encode(self, values: Floats | NDArray[np.integer]) -> NDArray[np.uint8]:
+        """The bytes of the whole matrix."""
+        if self.kind is Kind.REALS:
+            values = formats.encode_reals(values)
+        elif self.kind is Kind.BITS:
+            values = np.packbits(values.astype(np.bool_), axis=-1, bitorder="little")
+        rows = np.ascontiguousarray(values).view(np.uint8).reshape(self.rows, -1)
+        padding = self.stride - rows.shape[1]
+        return (np.pad(rows, ((0, 0), (0, padding))) if padding else rows).ravel()
+
+    def decode(self, data: NDArray[np.uint8], rows: NDArray[np.int64]) -> Floats:
+        """Some rows of reals or operands, from the bytes of the whole matrix."""
+        chosen = data.reshape(self.rows, self.stride)[rows, : self.kind.bytes_of(self.width)]
+        if self.kind is Kind.OPERANDS:
+            return formats.decode_operands(chosen)
+        return formats.decode_reals(np.ascontiguousarray(chosen).view(np.uint16))
+
+
+class Memory:
+    """Hands out addresses from 0 upward, and takes released matrices back for others of their size."""
+
+    def __init__(self, alignment: int) -> None:
+        self.size = 0
+        self.constants: list[tuple[Matrix, Floats | NDArray[np.integer]]] = []
+        """What the host writes before the first job."""
+        self._alignment = alignment
+        self._released: dict[int, list[int]] = {}
+
+    def allocate(self, rows: int, width: int, kind: Kind, *, passing: bool = False) -> Matrix:
+        """Only a `passing` matrix, which does not outlive a forward pass, may take released room."""
+        row_bytes = kind.bytes_of(width)
+        # A row starts on a beat, or if it is shorter than one, does not straddle two.
+        stride = formats.round_up(row_bytes, min(self._alignment, 1 << (row_bytes - 1).bit_length()))
+        if passing and (released := self._released.get(rows * stride)):
+            return Matrix(released.pop(), rows, width, kind, stride)
+        address = self.size
+        self.size += formats.round_up(rows * stride, self._alignment)
+        return Matrix(address, rows, width, kind, stride)
+
+    def release(self, matrix: Matrix) -> None:
+        self._released.setdefault(matrix.size, []).append(matrix.address)
+
+    def for_host(self, rows: int, width: int, kind: Kind) -> Matrix:
+        return replace(self.allocate(rows, width, kind), constant=True)
+
+    def constant(self, values: Floats | NDArray[np.integer], kind: Kind) -> Matrix:
+        values = np.atleast_2d(values)
+        matrix = self.for_host(len(values), values.shape[1], kind)
+        self.constants.append((matrix, values))
+        return matrix

@@ -1,0 +1,206 @@
+"""One program for each kind of step, from the graph's operators."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disc.compiler import rowwise
+from disc.compiler.attention import AttentionLayer, emit_attention
+from disc.compiler.emitter import Emitter, Tokens
+from disc.compiler.layout import Layout
+from disc.compiler.linear import LinearLayer, emit_linear
+from disc.compiler.memory import Kind, Matrix
+from disc.config import Config
+from disc.errors import UserError
+from disc.isa import instructions as isa
+from disc.isa.buffers import INSTRUCTION_BYTES
+from disc.numbers.formats import log_threshold
+from disc.operators import (
+    Attention,
+    GatedAdd,
+    Linear,
+    NormModulate,
+    Operator,
+    Quantise,
+    Refill,
+    SelectTokens,
+    Step,
+)
+from disc.quantisation.parameters import QuantisedGraph
+
+_PAGE = 4096
+
+
+@dataclass(frozen=True)
+class Compiled:
+    config_id: int
+    layout: Layout
+    setup: int | None
+    """The address of the program that runs once a picture, if there is one."""
+    programs: dict[Step, int]
+    memory_bytes: int
+
+
+def compile_graph(
+    quantised: QuantisedGraph,
+    config: Config,
+    heights: Mapping[str, int],
+    steps: Collection[Step],
+    keep: bool = False,
+) -> Compiled:
+    """`heights` has every tensor's rows. With `keep`, all results can be read after a pass."""
+    layout = Layout(quantised, config, heights, steps, keep)
+
+    def place(operators: Sequence[Operator], step: Step) -> int:
+        code = _Translator(quantised, config, layout, step, keep).translate(operators)
+        return layout.memory.constant(code.reshape(-1, INSTRUCTION_BYTES), Kind.BYTES).address
+
+    graph = quantised.graph
+    setup = place(graph.setup, Step()) if graph.setup else None
+    programs = {step: place(graph.body, step) for step in sorted(steps, key=repr)}
+    size = layout.memory.size + _PAGE  # the sequencer fetches whole lines, also past `halt`
+    if size > 2**isa.ADDRESS_BITS:
+        raise UserError(
+            f"this run needs {size / 2**40:.1f} TiB of device memory, and addresses reach 1 TiB; "
+            "choose a smaller picture, or a method without masks such as ctr"
+        )
+    return Compiled(config.id, layout, setup, programs, size)
+
+
+def result_matrix(quantised: QuantisedGraph, layout: Layout, step: Step, name: str) -> Matrix:
+    """Where a result is after a step. A refill is its cache, or without one, its source."""
+    if name in layout.tensors:
+        return layout.tensors[name]
+    if step.tokens != "all":
+        return layout.caches[name]
+    refill = next(operator for operator in quantised.graph.body if operator.name == name)
+    return layout.tensors[refill.sources[0]]
+
+
+class _Translator:
+    def __init__(
+        self, quantised: QuantisedGraph, config: Config, layout: Layout, step: Step, keep: bool
+    ) -> None:
+        self._quantised, self._layout, self._step, self._keep = quantised, layout, step, keep
+        self._code = Emitter(config)
+        graph = quantised.graph
+        self._readers = Counter(name for operator in graph.setup + graph.body for name in operator.sources)
+        self._computed: Tokens | None = None
+        self._reused: Tokens | None = None
+
+    def translate(self, operators: Sequence[Operator]) -> NDArray[np.uint8]:
+        code = self._code
+        with code.variable() as self._computed_count, code.variable() as self._reused_count:
+            index = 0
+            while index < len(operators):
+                index += 1 + self._emit(operators[index], operators[index + 1 : index + 3])
+        code.emit(isa.HALT)
+        return code.assemble()
+
+    def _emit(self, operator: Operator, following: Sequence[Operator]) -> int:
+        """Returns how many of the `following` operators were emitted with this one."""
+        code, layout, name = self._code, self._layout, operator.name
+        sources = [self._matrix(source) for source in operator.sources]
+        tokens = self._tokens(operator.skips_reused, sources[0])
+        match operator:
+            case Linear():
+                return self._linear(operator, following, tokens)
+            case Attention():
+                emit_attention(code, self._attention_layer(operator), tokens)
+            case NormModulate() | Quantise():
+                norm = self._quantised.norms.get(name)
+                rowwise.emit_modulation(
+                    code, sources[0], layout.columns[name], layout.tensors[name], norm, tokens
+                )
+            case GatedAdd():
+                code.reading(*sources)
+                rowwise.emit_addition(code, self._addition(operator), sources[1], tokens)
+            case Refill():
+                if self._step.tokens != "all":
+                    rowwise.emit_copy(code, sources[0], layout.caches[name], self._tokens(True, sources[0]))
+            case SelectTokens():
+                self._select(sources[0])
+            case _:
+                raise UserError(f"the compiler has no operator {type(operator).__name__} ({name})")
+        return 0
+
+    def _matrix(self, name: str) -> Matrix:
+        return result_matrix(self._quantised, self._layout, self._step, name)
+
+    def _tokens(self, skips_reused: bool, source: Matrix) -> Tokens:
+        return self._computed if skips_reused and self._computed else Tokens(source.rows)
+
+    def _select(self, source: Matrix) -> None:
+        if (selection := self._layout.selection) is None:
+            return
+        if self._step.tokens == "reuse":
+            computed, reused = self._computed_count, self._reused_count
+            rowwise.emit_selection(
+                self._code, source, selection, self._step.token_threshold, computed, reused
+            )
+            self._computed, self._reused = (
+                Tokens(computed, selection.computed),
+                Tokens(reused, selection.reused),
+            )
+        rowwise.emit_copy(self._code, source, selection.previous, Tokens(source.rows))
+
+    def _addition(self, operator: GatedAdd) -> rowwise.Addition:
+        gate, result = self._layout.columns.get(operator.name), self._layout.tensors[operator.name]
+        return rowwise.Addition(self._matrix(operator.residual), gate, result)
+
+    def _fusable(
+        self, linear: Linear, following: Sequence[Operator]
+    ) -> tuple[Refill | None, GatedAdd | None]:
+        """The refill and the gated add that follow a linear layer, if they alone read its result."""
+        match following:
+            case [Refill() as refill, GatedAdd() as add] if (refill.source, add.update) == (
+                linear.name,
+                refill.name,
+            ):
+                fusable = linear.skips_reused and not add.skips_reused and self._readers[refill.name] == 1
+            case [GatedAdd() as add, *_] if add.update == linear.name:
+                refill, fusable = None, linear.skips_reused == add.skips_reused
+            case _:
+                return None, None
+        return (
+            (refill, add) if fusable and self._readers[linear.name] == 1 and not linear.gelu else (None, None)
+        )
+
+    def _linear(self, operator: Linear, following: Sequence[Operator], tokens: Tokens) -> int:
+        layout, name = self._layout, operator.name
+        refill, add = self._fusable(operator, following)
+        cache = layout.caches[refill.name] if refill and self._step.tokens != "all" else None
+        own = layout.tensors[name] if self._keep or add is None else None
+        layer = LinearLayer(
+            source=self._matrix(operator.source),
+            weight=layout.weights[name],
+            columns=layout.columns[name],
+            gelu=operator.gelu is not None,
+            limit=self._quantised.encodings[name].limit,
+            results=tuple(matrix for matrix in (own, cache) if matrix),
+            addition=add and self._addition(add),
+        )
+        if cache and layer.addition and self._reused:
+            # These rows do not depend on the layer, so they fill the wait for its operands.
+            self._code.reading(layer.addition.residual)
+            rowwise.emit_addition(self._code, layer.addition, cache, self._reused)
+        emit_linear(self._code, layer, tokens)
+        return (refill is not None) + (add is not None)
+
+    def _attention_layer(self, operator: Attention) -> AttentionLayer:
+        query, key, value = (self._matrix(name) for name in operator.sources)
+        mode = self._step.attention if operator.maskable else "full"
+        return AttentionLayer(
+            query=query,
+            key=key,
+            value=value,
+            result=self._layout.tensors[operator.name],
+            space=self._layout.attention[operator.name],
+            heads=operator.heads,
+            shift=self._quantised.score_shifts[operator.name],
+            masked=mode == "masked",
+            log_threshold=log_threshold(self._step.mask_threshold / key.rows) if mode == "record" else None,
+        )
