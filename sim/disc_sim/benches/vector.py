@@ -1,0 +1,129 @@
+"""Every instruction of the vector unit against golden: its words, counters, reads and timing."""
+
+import random
+from collections import Counter, deque
+from collections.abc import Iterable
+from typing import Any
+
+import cocotb
+from cocotb.triggers import RisingEdge
+
+from disc.isa import instructions as isa
+from disc.isa.buffers import Buffer
+from disc_hw.vector.recipes import READ_BUFFERS
+from disc_sim.benches.bench import cycle, parameters, start, until
+from disc_sim.benches.buffers import BufferModel
+from disc_sim.benches.commands import pack_command
+from disc_sim.benches.streams import Source
+from disc_sim.benches.vector_steps import Script, Step
+
+_USES = ("finish", "add", "quantise", "layer_norm", "softmax", "copy", "threshold", "select")
+
+
+def promised_latency(step: Step) -> int:
+    """As the unit's docstring gives it."""
+    last, quantise = step.fields.get("last"), step.fields.get("quantise")
+    beyond_words = {
+        isa.FINISH: 20 if quantise else 17,
+        isa.ADD: 17,
+        isa.QUANTISE: 20,
+        isa.MEASURE: 43 if last else 25,
+        isa.NORMALISE: 20,
+        isa.WEIGH: 13,
+        isa.MERGE: 20 if last else 17,
+        isa.COMPARE: 19,
+    }
+    return step.words + beyond_words.get(step.instruction, 3)
+
+
+class _Bench:
+    def __init__(self, dut: Any, gap: float) -> None:
+        self._dut, self._geometry = dut, parameters()["config"].geometry
+        self._commands = Source(dut, "command", gap=gap)
+        self._buffers = {name: BufferModel(dut) for name in (*map(str, READ_BUFFERS), "block_state")}
+        for name, buffer in self._buffers.items():
+            buffer.serve_reads(name)
+        self._out = BufferModel(dut)
+        self._out.record_writes("out")
+        self._running: deque[tuple[Step, dict[Buffer, int]]] = deque()
+        cocotb.start_soon(self._watch())
+
+    async def run(self, steps: Iterable[Step]) -> None:
+        """Each command is offered while the one before it runs, in the buffers' other parts."""
+        choices = random.Random(1)
+        parts = {buffer: choices.randrange(2) for buffer in (*READ_BUFFERS, Buffer.OUT)}
+        for step in steps:
+            parts = {buffer: 1 - part for buffer, part in parts.items()}
+            for buffer in READ_BUFFERS:
+                self._buffers[buffer].fill(parts[buffer], step.buffers.get(buffer, []))
+            self._buffers["block_state"].fill(parts[Buffer.RESULTS], step.block_states)
+            self._running.append((step, parts))
+            values = dict(rows=step.rows, address=step.address, **step.fields)
+            await self._commands.send([pack_command(self._geometry, step.instruction, parts=parts, **values)])
+        await until(self._dut, lambda: not self._running, "the last command")
+
+    async def _watch(self) -> None:
+        dut, edge = self._dut, RisingEdge(self._dut.clk)
+        counters = {name: dut[f"{name}__enable"] for name in self._buffers}
+        counters |= {"saturations": dut.saturations, "selected": dut.selected}
+        counts: Counter[str] = Counter()
+        while True:
+            await edge
+            if dut.done.value:
+                assert dut.command__ready.value
+                self._check(*self._running.popleft(), +counts)
+                counts.clear()
+            counts.update({name: int(signal.value) for name, signal in counters.items()})
+
+    def _check(self, step: Step, parts: dict[Buffer, int], counts: Counter[str]) -> None:
+        what = f"{step.instruction.name} of {step.rows} rows, {step.fields}"
+        got = self._out.take(parts[Buffer.OUT])
+        assert not self._out.words, f"{what}: wrote to the wrong part"
+        assert len(got) == len(step.out) == len(self._out.write_cycles), f"{what}: wrote {len(got)} words"
+        assert all(written < cycle() for written in self._out.write_cycles), f"{what}: done came early"
+        self._out.writes.clear()
+        for index, (word, expected) in enumerate(zip(got, step.out, strict=True)):
+            cared = step.cared[index] if step.cared else -1
+            assert word & cared == expected, f"{what}: word {index} is\n{word:x}, not\n{expected:x}"
+
+        reads = [
+            str(use.buffer)
+            for use in step.instruction.reads
+            if (not use.when or step.fields.get(use.when)) and not step.fields.get(use.unless or "")
+        ]
+        expected_counts = Counter(dict.fromkeys(reads, step.words), saturations=step.saturations)
+        expected_counts["block_state"] = len(step.block_states)
+        if step.instruction is isa.LIST:
+            assert self._dut.count.value == len(step.out), f"{what}: wrong count"
+            expected_counts["selected"] = len(step.out) * step.fields["moved"]
+        assert counts == +expected_counts, what
+
+        taken = max(taken for taken in self._commands.cycles[-2:] if taken < cycle())
+        assert cycle() - taken == promised_latency(step), f"{what}: took {cycle() - taken} cycles"
+
+
+async def _run(dut: Any, uses: Iterable[str], gap: float, seed: int) -> None:
+    await start(dut)
+    script = Script(parameters()["config"].geometry, seed)
+    await _Bench(dut, gap).run(step for use in uses for step in getattr(script, use)())
+
+
+@cocotb.test()
+@cocotb.parametrize(use=_USES)
+async def matches_golden(dut: Any, use: str) -> None:
+    await _run(dut, [use] * parameters()["repeats"], gap=0, seed=1)
+
+
+@cocotb.test()
+async def instructions_mix_with_gaps(dut: Any) -> None:
+    await _run(dut, random.Random(2).choices(_USES, k=4 * parameters()["repeats"]), gap=0.97, seed=2)
+
+
+@cocotb.test()
+async def reaches_every_gelu_entry(dut: Any) -> None:
+    await _run(dut, ["gelu_table"], gap=0, seed=3)
+
+
+@cocotb.test()
+async def holds_the_largest_moments(dut: Any) -> None:
+    await _run(dut, ["widest_layer_norm"], gap=0, seed=4)

@@ -1,0 +1,300 @@
+"""Commands for the vector unit's bench, each with its buffers' contents and what golden expects."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from disc.golden import attention, vector
+from disc.golden.attention import RowState
+from disc.isa import instructions as isa
+from disc.isa.buffers import INDEX_BYTES, ROW_STATE, Buffer, Geometry
+from disc.numbers import formats
+from disc.numbers.formats import (
+    GROUP,
+    LINEAR_LIMIT,
+    NO_SCORE,
+    REAL_BITS,
+    SCORE_MAX,
+    Floats,
+    Integers,
+    to_real,
+)
+from disc_sim.benches.buffers import to_words
+from disc_sim.benches.real_samples import CORNERS, random_reals
+
+_EXPONENT_RANGES = ((-4, 2), (-4, 2), (-2, 8), (3, 12), (-31, 31), (-31, -12))
+
+
+@dataclass
+class Step:
+    instruction: isa.Instruction
+    rows: int
+    words: int
+    """In all rows."""
+    fields: dict[str, int]
+    buffers: dict[Buffer, list[int]]
+    block_states: list[int] = field(default_factory=list)
+    address: int = 0
+    out: list[int] = field(default_factory=list)
+    cared: list[int] | None = None
+    """The bits of each word of `out` that are not padding."""
+    saturations: int = 0
+
+    def expect(self, elements: Any, bits: int, count: int) -> "Step":
+        """Rows of `elements`, `count` to a word. Bits above those are zero."""
+        padding = ((0, 0), (0, -elements.shape[1] % count))
+        self.out = to_words(np.pad(elements.astype(np.int64), padding).reshape(-1, count), bits)
+        junk = np.pad(np.zeros(elements.shape, np.int64), padding, constant_values=-1)
+        self.cared = [~word for word in to_words(junk.reshape(-1, count), bits)]
+        return self
+
+
+class Script:
+    """Each method yields the steps of one randomly sized use of an instruction."""
+
+    def __init__(self, geometry: Geometry, seed: int) -> None:
+        self._geometry, self._random = geometry, np.random.default_rng(seed)
+
+    def finish(self) -> Iterator[Step]:
+        for gelu, quantise in np.ndindex(2, 2):
+            x, scale, bias, factor = self._operands()
+            limit = int(self._random.choice([0, formats.VALUE_LIMIT, formats.QUERY_KEY_LIMIT, LINEAR_LIMIT]))
+            y = vector.affine(x, scale, bias)
+            y = vector.multiply(vector.gelu(y), factor) if gelu else y
+            buffers = dict(results=x, scale=scale, bias=bias, factor=factor)
+            step = self._step(isa.FINISH, x, buffers, gelu=gelu, quantise=quantise, limit=limit)
+            yield self._gives_operands(step, y, limit) if quantise else self._gives_reals(step, y)
+
+    def gelu_table(self) -> Iterator[Step]:
+        """Each entry's first real, and the one before it."""
+        firsts = formats.encode_reals(np.arange(1, 257) / 64)
+        values = formats.decode_reals(np.concatenate([firsts, firsts - 1]))
+        for x in np.concatenate([values, -values]).reshape(-1, 1, min(self._geometry.tile_columns, 64)):
+            one = np.ones_like(x)
+            step = self._step(isa.FINISH, x, dict(results=x, scale=one, bias=0 * one, factor=one), gelu=1)
+            yield self._gives_reals(step, vector.gelu(x))
+
+    def add(self) -> Iterator[Step]:
+        for from_results, gated in np.ndindex(2, 2):
+            x, scale, bias, factor = self._operands()
+            source, addend = self._reals(*x.shape), self._reals(*x.shape)
+            update = vector.affine(x, scale, bias) if from_results else source
+            buffers = dict(results=x, source=source, addend=addend, scale=scale, bias=bias, factor=factor)
+            step = self._step(isa.ADD, x, buffers, from_results=from_results, gated=gated)
+            yield self._gives_reals(step, vector.add(addend, vector.multiply(update, factor if gated else 1)))
+
+    def quantise(self) -> Iterator[Step]:
+        x, _, bias, factor = self._operands()
+        for factors, biases in ((factor, bias), (np.ones_like(factor), 0 * bias)):
+            step = self._step(isa.QUANTISE, x, dict(source=x, factor=factors, bias=biases))
+            yield self._gives_operands(step, vector.affine(x, factors, biases))
+
+    def layer_norm(self) -> Iterator[Step]:
+        rows = self._rows()
+        chunks = [self._reals(rows, self._columns()) for _ in range(self._random.integers(1, 4))]
+        level = self._reals(1, 1)[0, 0]
+        for chunk in chunks:  # a row whose variance is zero, or rounds below zero
+            chunk[-1] = level if rows > 1 else chunk[-1]
+        yield from self._layer_norm(chunks, float(self._random.choice([1.0, 0.37, 700.0, 2.0**-25])))
+
+    def widest_layer_norm(self) -> Iterator[Step]:
+        """The largest sums that there can be."""
+        columns = min(self._geometry.tile_columns, self._geometry.tile // 2)
+        chunk = np.full((min(self._geometry.tile_rows, 2), columns), -formats.REAL_MAX, np.float32)
+        chunk[1:, ::3] *= -1
+        yield from self._layer_norm([chunk] * (formats.MAX_NORM_WIDTH // columns), 1.0)
+
+    def _layer_norm(self, chunks: list[Floats], scale: float) -> Iterator[Step]:
+        whole = np.hstack(chunks)
+        epsilon = self._random.choice([formats.REAL_MIN, 1e-6, 3.0])
+        reals = to_real([scale, 2**formats.NORM_COUNT_SHIFT / whole.shape[1], epsilon]).tolist()
+        fields = dict(zip(("constant", "inverse_width", "epsilon"), formats.encode_reals(reals), strict=True))
+        for index, x in enumerate(chunks):
+            step = self._step(isa.MEASURE, x, dict(source=x), **_ends(index, chunks), **fields)
+            step.saturations = vector.moments(x, reals[0])[2]
+            yield step
+        row_scale, row_bias = vector.norm_factors(*vector.moments(whole, reals[0])[:2], *reals)
+        for x in chunks[:3]:
+            factor, bias = (self._reals(1, x.shape[1]) for _ in range(2))
+            if x is chunks[0]:  # nothing hides the low bits of the row's factors
+                factor, bias = np.full_like(factor, 64), 0 * bias
+            step = self._step(isa.NORMALISE, x, dict(source=x, factor=factor, bias=bias))
+            normal = vector.affine(x, row_scale[:, None], row_bias[:, None])
+            yield self._gives_operands(step, vector.affine(normal, factor, bias))
+            yield from self._something_else()
+
+    def softmax(self) -> Iterator[Step]:
+        rows, blocks = self._rows(), range(3)
+        past = RowState.empty(rows)
+        for index in blocks:
+            ends, block = _ends(index, blocks), self._block_state(rows)
+            if index and self._random.random() < 0.3:  # as after very many blocks
+                past = RowState(
+                    past.peak, self._random.integers(0, 2**39, rows) >> self._random.integers(0, 39, rows)
+                )
+            state, past_decay, block_decay = attention.weigh(past, block)
+            threshold = int(self._random.choice([-(2**23), 2**23 - 1, *self._random.integers(-5000, 500, 4)]))
+            fields = dict(first=ends["first"], log_threshold=threshold % 2**formats.LOG_THRESHOLD_BITS)
+            step = Step(isa.WEIGH, rows, rows, {**fields, "groups": int(self._random.integers(256))}, {})
+            step.buffers[Buffer.ADDEND] = _states(past, self._scores(rows), self._junk(rows))
+            step.block_states = [
+                int(peak) % 2**formats.SCORE_BITS | int(total) << formats.SCORE_BITS
+                for peak, total in zip(block.peak, block.total, strict=True)
+            ]
+            step.out = _states(state, attention.cutoff(state, threshold), [0] * rows)
+            yield step
+            for _ in range(2):
+                yield from self._something_else()
+                shape = (rows, self._columns())
+                sums, earlier = self._reals(*shape), self._reals(*shape)
+                merged = attention.merge(earlier * (1 - ends["first"]), past_decay, sums, block_decay)
+                last = int(self._random.integers(2))
+                step = self._step(
+                    isa.MERGE, sums, dict(results=sums, addend=earlier), first=ends["first"], last=last
+                )
+                divided = vector.multiply(merged, attention.gain(state)[:, None])
+                yield self._gives_operands(step, divided) if last else self._gives_reals(step, merged)
+            past = state
+
+    def copy(self) -> Iterator[Step]:
+        for from_results in range(2):
+            source, results = self._random.integers(0, 2**REAL_BITS, (2, *self._free_shape()))
+            step = self._step(
+                isa.COPY, source, dict(source=source, results=results), from_results=from_results
+            )
+            yield step.expect(results if from_results else source, REAL_BITS, self._geometry.vector_width)
+
+    def threshold(self) -> Iterator[Step]:
+        rows, columns = self._free_shape()
+        cutoff = self._scores(rows)
+        near = np.clip(cutoff[:, None] + self._random.integers(-1, 2, (rows, columns)), NO_SCORE, SCORE_MAX)
+        scores = np.where(
+            self._random.random(near.shape) < 0.5, near, self._scores(near.size).reshape(near.shape)
+        )
+        step = self._step(isa.THRESHOLD, scores, dict(source=scores))
+        step.buffers[Buffer.ADDEND] = _states(self._block_state(rows), cutoff, self._junk(rows))
+        yield step.expect(scores >= cutoff[:, None], 1, self._geometry.vector_width)
+
+    def select(self) -> Iterator[Step]:
+        rows = self._rows()
+        previous = [self._reals(rows, self._columns()) for _ in range(self._random.integers(1, 4))]
+        current = [
+            np.where(self._random.random(x.shape) < 0.7 / x.shape[1], self._reals(*x.shape), x)
+            for x in previous
+        ]
+        changes = np.abs(vector.add(np.hstack(previous), -np.hstack(current))).max(-1)
+        threshold = float(self._random.choice([0, -1, formats.REAL_MIN, *self._random.choice(changes, 6)]))
+        for index, (now, before) in enumerate(zip(current, previous, strict=True)):
+            fields = dict(first=index == 0, constant=formats.encode_reals(threshold))
+            yield self._step(isa.COMPARE, now, dict(source=now, addend=before), **fields)
+            yield from self._something_else()
+        marks = vector.moved(np.hstack(current), np.hstack(previous), threshold)
+        for moved in self._random.permutation(2).tolist():
+            address = int(self._random.integers(2**isa.ADDRESS_BITS))
+            fields = dict(
+                moved=moved, first=int(self._random.integers(2)), groups=int(self._random.integers(256))
+            )
+            indices = (address + np.flatnonzero(marks == moved)) % 2 ** (8 * INDEX_BYTES)
+            yield Step(isa.LIST, rows, rows, fields, {}, address=address, out=indices.tolist())
+
+    def _something_else(self) -> Iterator[Step]:
+        """An instruction that must leave alone what is kept by row, or nothing."""
+        uses: list[Callable[[], Iterator[Step]]] = [
+            self.finish,
+            self.add,
+            self.quantise,
+            self.copy,
+            self.threshold,
+        ]
+        if (choice := self._random.integers(2 * len(uses))) < len(uses):
+            yield next(uses[choice]())
+
+    def _rows(self) -> int:
+        most = self._geometry.tile_rows
+        return int(self._random.choice([1, most, *self._random.integers(1, min(most, 12) + 1, 5)]))
+
+    def _columns(self) -> int:
+        most = self._geometry.tile_columns // GROUP
+        return GROUP * int(self._random.choice([1, most, *self._random.integers(1, most + 1, 3)]))
+
+    def _free_shape(self) -> tuple[int, int]:
+        """For instructions that keep nothing by row or column, so that only the buffers' sizes bind."""
+        columns = int(self._random.choice([self._columns(), formats.KEY_BLOCK, GROUP]))
+        most = self._geometry.tile // formats.round_up(columns, self._geometry.result_width)
+        return int(self._random.integers(1, min(most, 2 * self._geometry.tile_rows) + 1)), columns
+
+    def _reals(self, rows: int, columns: int) -> Floats:
+        if self._random.random() < 0.15:
+            return self._random.choice(CORNERS, (rows, columns))
+        low, high = self._random.choice(_EXPONENT_RANGES)
+        return random_reals(self._random, (rows, columns), low, high)
+
+    def _operands(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """A matrix and three rows."""
+        columns = self._columns()
+        return (
+            self._reals(self._rows(), columns),
+            self._reals(1, columns),
+            self._reals(1, columns),
+            self._reals(1, columns),
+        )
+
+    def _scores(self, count: int) -> Integers:
+        spread = self._random.choice([20, 100, 700, SCORE_MAX], count)
+        extremes = self._random.choice([NO_SCORE, NO_SCORE, -SCORE_MAX, SCORE_MAX], count)
+        return np.where(self._random.random(count) < 0.25, extremes, self._random.integers(-spread, spread))
+
+    def _block_state(self, rows: int) -> RowState:
+        peak = self._scores(rows)
+        total = self._random.integers(0, 2**formats.BLOCK_TOTAL_BITS, rows) >> self._random.integers(
+            0, 10, rows
+        )
+        return RowState(peak, total * (peak != NO_SCORE))
+
+    def _junk(self, rows: int) -> list[int]:
+        return self._random.integers(0, 2**32, rows).tolist()
+
+    def _step(self, instruction: isa.Instruction, like: Any, buffers: dict[str, Any], **fields: Any) -> Step:
+        """A command on a matrix shaped `like` the given one. Buffers hold reals, or raw integers."""
+        (rows, columns), width = like.shape, self._geometry.vector_width
+        pitch = formats.ceil_div(columns, self._geometry.result_width)
+        if rows * (pitch + 1) * self._geometry.result_width <= self._geometry.tile:
+            pitch += int(self._random.integers(2))
+        contents = {}
+        for name, values in buffers.items():
+            span = (
+                pitch * self._geometry.result_width
+                if name == Buffer.RESULTS
+                else formats.round_up(columns, width)
+            )
+            padded = self._random.integers(0, 2**REAL_BITS, (len(values), span))
+            padded[:, :columns] = formats.encode_reals(values) if values.dtype.kind == "f" else values
+            contents[Buffer(name)] = to_words(padded.reshape(-1, width), REAL_BITS)
+        fields = {
+            **{name: int(value) for name, value in fields.items()},
+            "groups": columns // GROUP,
+            "pitch": pitch,
+        }
+        return Step(instruction, rows, rows * formats.ceil_div(columns, width), fields, contents)
+
+    def _gives_reals(self, step: Step, reals: Floats) -> Step:
+        return step.expect(formats.encode_reals(reals), REAL_BITS, self._geometry.vector_width)
+
+    def _gives_operands(self, step: Step, reals: Floats, limit: int = LINEAR_LIMIT) -> Step:
+        operands, step.saturations = vector.quantise(reals, limit)
+        word_bytes = self._geometry.vector_width // GROUP * formats.GROUP_BYTES
+        return step.expect(formats.encode_operands(operands), 8, word_bytes)
+
+
+def _ends(index: int, parts: Any) -> dict[str, int]:
+    return {"first": int(index == 0), "last": int(index == len(parts) - 1)}
+
+
+def _states(state: RowState, cutoff: Integers, above: list[int]) -> list[int]:
+    fields = {"peak": state.peak, "cutoff": cutoff, "total": state.total}
+    words = above
+    for name, bits in reversed(ROW_STATE.items()):
+        words = [word << bits | int(value) % 2**bits for word, value in zip(words, fields[name], strict=True)]
+    return words

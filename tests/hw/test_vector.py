@@ -1,0 +1,21 @@
+import pytest
+
+from disc.config import KIB, PRESETS, Config
+from disc_hw.vector import VectorUnit
+from disc_sim.benches.runner import run_bench
+
+WIDER_THAN_THE_LANES = Config(lanes=2, width=8, vector_width=64, slack=2, memory=40 * KIB)
+ONE_ROW = Config(lanes=256, width=8, vector_width=8, slack=2, memory=35 * KIB)
+
+
+@pytest.mark.parametrize(
+    ("config", "repeats"),
+    [
+        pytest.param(PRESETS["tiny"], 12, id="tiny"),
+        pytest.param(PRESETS["small"], 4, id="small"),
+        pytest.param(WIDER_THAN_THE_LANES, 12, id="wider than the lanes", marks=pytest.mark.slow),
+        pytest.param(ONE_ROW, 12, id="one row", marks=pytest.mark.slow),
+    ],
+)
+def test_vector_unit_matches_golden(config, repeats):
+    run_bench(VectorUnit(config.geometry), "disc_sim.benches.vector", {"config": config, "repeats": repeats})
