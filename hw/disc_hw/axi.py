@@ -2,6 +2,7 @@
 
 import enum
 
+from amaranth import Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -19,6 +20,10 @@ class Response(enum.IntEnum):
     EXOKAY = 1
     SLVERR = 2
     DECERR = 3
+
+
+def is_error(response: Value) -> Value:
+    return response >= Response.SLVERR.value
 
 
 def _channel(name: str, flow: wiring.Flow, **widths: int) -> dict[str, wiring.Member]:
@@ -45,3 +50,9 @@ def axi4_lite_signature() -> wiring.Signature:
         | _channel("ar", Out, addr=REGISTER_ADDRESS_BITS, prot=3)
         | _channel("r", In, data=32, resp=2)
     )
+
+
+def channels(signature: wiring.Signature, *names: str) -> wiring.Signature:
+    """The members of some channels, such as "ar" and "r"."""
+    members = signature.members
+    return wiring.Signature({name: members[name] for name in members if name.startswith(names)})

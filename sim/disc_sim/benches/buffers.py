@@ -12,7 +12,7 @@
 
 import random
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import cocotb
 import numpy as np
@@ -22,12 +22,22 @@ from numpy.typing import ArrayLike, NDArray
 from disc_sim.benches.bench import cycle
 
 
+class Write(NamedTuple):
+    cycle: int
+    place: tuple[int, ...]
+    word: int
+
+
 class BufferModel:
     def __init__(self, dut: Any) -> None:
         self.words: dict[tuple[int, ...], int] = {}
         """By (part, address), or by (part, bank, address) if the port names a bank."""
-        self.write_cycles: list[int] = []
+        self.writes: list[Write] = []
         self._dut = dut
+
+    @property
+    def write_cycles(self) -> list[int]:
+        return [write.cycle for write in self.writes]
 
     def fill(self, part: int, words: Iterable[int]) -> None:
         """Replace what the part holds by `words`, from address 0."""
@@ -71,8 +81,9 @@ class BufferModel:
         while True:
             await edge
             if enable.value:
-                self.words[tuple(int(field.value) for field in place)] = int(data.value)
-                self.write_cycles.append(cycle())
+                write = Write(cycle(), tuple(int(field.value) for field in place), int(data.value))
+                self.words[write.place] = write.word
+                self.writes.append(write)
 
 
 def to_words(elements: ArrayLike, bits: int) -> list[int]:

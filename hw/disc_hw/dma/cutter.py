@@ -1,0 +1,160 @@
+"""Where each word of a row lies among the beats on the bus.
+
+Both directions keep the latest beats in a ring of registers. The bus side moves whole beats, and
+the buffer side moves a word at any byte through one rotator. The two sides run on their own, so a
+row costs the larger of its beats and its words, not their sum.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import ShapeLike
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import ceil_log2, exact_log2
+
+from disc.numbers.formats import ceil_div
+from disc_hw.dma.rows import ROW_BYTES_BITS, WORD_BYTES_BITS
+
+
+@dataclass(frozen=True)
+class BeatRing:
+    """The sizes of a ring for words of at most `word_bytes`."""
+
+    bus_bytes: int
+    word_bytes: int
+
+    @property
+    def offset_bits(self) -> int:
+        return exact_log2(self.bus_bytes)
+
+    @property
+    def touched(self) -> int:
+        """The most beats that one word can touch."""
+        return ceil_div(self.word_bytes - 1, self.bus_bytes) + 1
+
+    @property
+    def slot_bits(self) -> int:
+        """Room for one word's beats, and for one more that is on the move."""
+        return ceil_log2(self.touched + 1)
+
+    @property
+    def slots(self) -> int:
+        return 1 << self.slot_bits
+
+    @property
+    def count_bits(self) -> int:
+        """Beats are counted modulo twice the slots, which tells a full ring from an empty one."""
+        return self.slot_bits + 1
+
+    def beats_between(self, earlier: Value, later: Value) -> Value:
+        return (later - earlier)[: self.count_bits]
+
+    def cut_short(self, word: Value, size: Value) -> Value:
+        """`word` with zeros from byte number `size` on."""
+        ones = Const((1 << 8 * self.word_bytes) - 1, 8 * self.word_bytes)
+        return word & ~(ones << in_bits(size))[: len(ones)]
+
+
+def in_bits(size: Value) -> Value:
+    return Cat(Const(0, 3), size)
+
+
+def span_layout(ring: BeatRing, tag: ShapeLike) -> data.StructLayout:
+    """A `row_layout` with only its address's place in a beat."""
+    return data.StructLayout(
+        {
+            "offset": ring.offset_bits,
+            "bytes": ROW_BYTES_BITS,
+            "word_bytes": WORD_BYTES_BITS,
+            "last": 1,
+            "tag": tag,
+        }
+    )
+
+
+def to_span(span: Any, row: Any) -> list[Any]:
+    """The assignments that make a `span_layout` of a `row_layout`."""
+    copies = [span[name].eq(row[name]) for name in ("bytes", "word_bytes", "last", "tag")]
+    return [span.offset.eq(row.address[: len(span.offset)]), *copies]
+
+
+def cut_layout(ring: BeatRing, tag: ShapeLike) -> data.StructLayout:
+    """One word. It touches the beats before number `reach`; no later word touches those before `passed`."""
+    return data.StructLayout(
+        {
+            "start": ring.slot_bits + ring.offset_bits,
+            "bytes": range(ring.word_bytes + 1),
+            "reach": ring.count_bits,
+            "passed": ring.count_bits,
+            "ends_row": 1,
+            "last": 1,
+            "tag": tag,
+        }
+    )
+
+
+class Cutter(wiring.Component):
+    """Cuts rows into words. Each row starts in a new beat.
+
+    Latency: 2 cycles. Throughput: a word each cycle, across rows too. Back-pressure: `o` holds.
+    """
+
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, ring: BeatRing, tag: ShapeLike) -> None:
+        self._ring = ring
+        super().__init__(
+            {
+                "i": In(stream.Signature(span_layout(ring, tag))),
+                "o": Out(stream.Signature(cut_layout(ring, tag))),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        ring = self._ring
+        row: Any = self.i.payload
+        cut: Any = self.o.payload
+        busy, start = Signal(), Signal(ring.count_bits + ring.offset_bits)
+        remaining, word_bytes, last, tag = (
+            Signal(len(Value.cast(row[name])), name=name, reset_less=True)
+            for name in ("bytes", "word_bytes", "last", "tag")
+        )
+
+        ends_row, size, end = Signal(), Signal.like(cut.bytes), Signal.like(start)
+        reach = Signal(ring.count_bits)
+        free = self.o.ready | ~self.o.valid
+        m.d.comb += [
+            ends_row.eq(remaining <= word_bytes),
+            size.eq(Mux(ends_row, remaining, word_bytes)),
+            end.eq(start + size),
+            reach.eq(end[ring.offset_bits :] + end[: ring.offset_bits].any()),
+            self.i.ready.eq(~busy | free & ends_row),
+        ]
+        with m.If(free):
+            m.d.sync += self.o.valid.eq(busy)
+        with m.If(free & busy):
+            m.d.sync += [
+                cut.start.eq(start),
+                cut.bytes.eq(size),
+                cut.reach.eq(reach),
+                cut.passed.eq(Mux(ends_row, reach, end[ring.offset_bits :])),
+                cut.ends_row.eq(ends_row),
+                cut.last.eq(ends_row & last),
+                cut.tag.eq(tag),
+                start.eq(end),
+                remaining.eq(remaining - word_bytes),
+            ]
+        with m.If(self.i.ready):
+            m.d.sync += [
+                busy.eq(self.i.valid),
+                start.eq(Cat(row.offset, Mux(busy, reach, start[ring.offset_bits :]))),
+                remaining.eq(row.bytes),
+                word_bytes.eq(row.word_bytes),
+                last.eq(row.last),
+                tag.eq(row.tag),
+            ]
+        return m

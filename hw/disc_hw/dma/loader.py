@@ -1,0 +1,206 @@
+"""Loads and instruction fetches."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from disc.config import Config
+from disc.isa import hashes
+from disc.isa import instructions as isa
+from disc.isa.buffers import INDEX_BYTES, INSTRUCTION_BYTES, Buffer, Geometry
+from disc.isa.instructions import Instruction, Unit
+from disc.numbers.formats import GROUP, GROUP_BYTES, GROUP_EXPONENT_BITS
+from disc_hw import axi, ports
+from disc_hw.dma.reader import Reader
+from disc_hw.dma.rows import Rows
+from disc_hw.parts.pipeline import register
+
+FETCH_INSTRUCTIONS = 16
+FETCH = data.StructLayout({"address": isa.ADDRESS_BITS})
+
+TARGETS = {
+    instruction: instruction.writes[0].buffer
+    for instruction in isa.INSTRUCTIONS.values()
+    if instruction.unit is Unit.LOAD
+}
+"""The buffer that each load writes."""
+
+_FETCHING = 0  # in place of an opcode; no instruction has this one
+_PLACEMENT_FIELDS = ("slots", "slot_bits", "hash", "multiplier")
+
+
+def _word_bytes(geometry: Geometry) -> dict[Instruction, int]:
+    """The size in memory of each load's words. Most are laid out as they are in their buffer."""
+    operand_bytes = geometry.width // GROUP * GROUP_BYTES
+    return {instruction: geometry.shape(buffer).bits // 8 for instruction, buffer in TARGETS.items()} | {
+        isa.LOAD_OPERANDS: operand_bytes,
+        isa.LOAD_HASHED: operand_bytes,
+        isa.LOAD_WEIGHTS: geometry.width,
+        isa.LOAD_INDICES: INDEX_BYTES,
+    }
+
+
+def _tag_layout(geometry: Geometry) -> data.StructLayout:
+    """What a row needs of its command when its data arrives."""
+    parts = max(geometry.shape(buffer).parts for buffer in TARGETS.values())
+    placement = {name: isa.UNIT_FIELDS[Unit.LOAD][name] for name in _PLACEMENT_FIELDS}
+    return data.StructLayout({"opcode": isa.OPCODE_BITS, "part": range(parts), **placement})
+
+
+def _as_operands(word: Value, width: int, *, exponents: bool) -> Value:
+    """Groups of GROUP bytes, each followed by its exponent's byte or not, as an `operand_layout`."""
+    fields = []
+    for index in range(width // GROUP):
+        group = word.word_select(index, 8 * (GROUP_BYTES if exponents else GROUP))
+        exponent = group[8 * GROUP :][:GROUP_EXPONENT_BITS] if exponents else Const(0, GROUP_EXPONENT_BITS)
+        fields += [group[: 8 * GROUP], exponent]
+    return Cat(fields)
+
+
+class Loader(wiring.Component):
+    """Reads each command's rows into its buffer. Fetches share the bus, and go first between rows.
+
+    A command's words go to consecutive addresses of its part, except in the banks: there, word w of
+    row j goes to (bank, slot) = hash(j), at address w × slots + slot.
+
+    Latency: 6 cycles from a command to its first request (2 from a fetch), 3 from a beat to the word
+    that it completes, 1 more to `done`. Throughput: a request, a beat and a word each cycle.
+    Back-pressure: none on the buffers or on `fetched`.
+    """
+
+    command: stream.Interface
+    done: Signal
+    base: Signal
+    fetch: stream.Interface
+    fetched_valid: Signal
+    fetched: Signal
+    fetch_done: Signal
+    indices: Any
+    banks: Any
+    bus: Any
+    error: Signal
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        geometry = config.geometry
+        super().__init__(
+            {
+                **ports.unit_ports(geometry, Unit.LOAD),
+                "base": In(isa.ADDRESS_BITS),
+                "fetch": In(stream.Signature(FETCH)),
+                "fetched_valid": Out(1),
+                "fetched": Out(isa.INSTRUCTION_BITS),
+                "fetch_done": Out(1),
+                **{buffer.value: Out(ports.buffer_write(geometry, buffer)) for buffer in TARGETS.values()},
+                "bus": Out(axi.channels(axi.axi4_signature(config.bus_bits), "ar", "r")),
+                "error": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        geometry = self._config.geometry
+        tag, sizes = _tag_layout(geometry), _word_bytes(geometry)
+        m.submodules.rows = rows = Rows(geometry, Unit.LOAD, tag, sizes)
+        m.submodules.reader = reader = Reader(self._config, max(INSTRUCTION_BYTES, *sizes.values()), tag)
+        wiring.connect(m, reader.bus, wiring.flipped(self.bus))
+        m.d.comb += self.error.eq(reader.error)
+        self._feed(m, rows)
+        self._arbitrate(m, rows.o, reader.rows)
+        self._deliver(m, reader.word)
+        return m
+
+    def _feed(self, m: Module, rows: Rows) -> None:
+        command: Any = self.command.payload
+        wiring.connect(m, wiring.flipped(self.command), rows.command)
+        m.d.comb += rows.base.eq(self.base)
+        m.d.comb += [
+            getattr(rows.indices, n).eq(getattr(self.indices, n)) for n in self.indices.signature.members
+        ]
+        m.d.comb += [rows.tag[name].eq(command.instruction[name]) for name in ("opcode", *_PLACEMENT_FIELDS)]
+        with m.Switch(command.instruction.opcode):
+            for instruction, buffer in TARGETS.items():
+                with m.Case(instruction.opcode):
+                    m.d.comb += rows.tag.part.eq(command.part[buffer.value])
+
+    def _arbitrate(self, m: Module, loads: Any, chosen: Any) -> None:
+        fetch: Any = self.fetch
+        m.d.comb += [
+            chosen.valid.eq(fetch.valid | loads.valid),
+            chosen.payload.eq(loads.payload),
+            fetch.ready.eq(chosen.ready),
+            loads.ready.eq(chosen.ready & ~fetch.valid),
+        ]
+        with m.If(fetch.valid):
+            m.d.comb += [
+                chosen.payload.address.eq(self.base + fetch.payload.address),
+                chosen.payload.bytes.eq(FETCH_INSTRUCTIONS * INSTRUCTION_BYTES),
+                chosen.payload.word_bytes.eq(INSTRUCTION_BYTES),
+                chosen.payload.last.eq(1),
+                chosen.payload.tag.opcode.eq(_FETCHING),
+            ]
+
+    def _deliver(self, m: Module, word: Any) -> None:
+        width = self._config.width
+        loaded = Signal()
+        m.d.comb += loaded.eq(word.valid & (word.tag.opcode != _FETCHING))
+        contents = register(m, word.data, "contents", word.valid)
+        part = register(m, word.tag.part, "part")
+
+        # A fetch may come between two rows of a command, so it leaves these counters alone.
+        words = max(len(getattr(self, buffer).address) for buffer in TARGETS.values())
+        count = Signal(words)
+        with m.If(loaded):
+            m.d.sync += count.eq(Mux(word.last, 0, count + 1))
+        address = register(m, count, "address")
+
+        operands = _as_operands(contents, width, exponents=True)
+        plain = register(m, ports.is_any(word.tag, isa.LOAD_WEIGHTS), "plain")
+        formatted = {
+            Buffer.OPERANDS: operands,
+            Buffer.BANKS: Mux(plain, _as_operands(contents, width, exponents=False), operands),
+        }
+        addresses = {Buffer.BANKS: self._place_in_banks(m, word, loaded)}
+        for buffer in dict.fromkeys(TARGETS.values()):
+            port = getattr(self, buffer)
+            writers = [instruction for instruction, target in TARGETS.items() if target is buffer]
+            m.d.sync += port.enable.eq(word.valid & ports.is_any(word.tag, *writers))
+            m.d.comb += [
+                port.part.eq(part),
+                port.address.eq(addresses.get(buffer, address)),
+                port.data.eq(formatted.get(buffer, contents)[: len(port.data)]),
+            ]
+
+        writing_last = Signal()
+        m.d.sync += [
+            writing_last.eq(loaded & word.last),
+            self.done.eq(writing_last),
+            self.fetched_valid.eq(word.valid & ~loaded),
+            self.fetch_done.eq(word.valid & ~loaded & word.last),
+        ]
+        m.d.comb += self.fetched.eq(contents[: isa.INSTRUCTION_BITS])
+
+    def _place_in_banks(self, m: Module, word: Any, loaded: Value) -> Value:
+        """Drive the bank's number, and return the address, a cycle after `word`."""
+        tag = word.tag
+        row, first_slot = Signal(isa.ROW_COUNT_BITS), Signal.like(self.banks.address)
+        with m.If(loaded):
+            m.d.sync += first_slot.eq(first_slot + tag.slots)
+            with m.If(word.ends_row):
+                m.d.sync += [first_slot.eq(0), row.eq(Mux(word.last, 0, row + 1))]
+
+        slot = Signal.like(self.banks.address, name="slot")
+
+        def place(hash_: hashes.Hash) -> None:
+            bank, chosen = hash_(row, exact_log2(self._config.lanes), tag.slot_bits, tag.multiplier)
+            m.d.sync += [self.banks.bank.eq(bank), slot.eq(chosen)]
+
+        place(hashes.modulo)
+        with m.If(ports.is_any(tag, isa.LOAD_HASHED)), m.Switch(tag.hash):
+            for number, hash_ in enumerate(hashes.HASHES.values()):
+                with m.Case(number):
+                    place(hash_)
+        return register(m, first_slot, "first_slot_held") + slot

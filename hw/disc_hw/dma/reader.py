@@ -1,0 +1,99 @@
+"""The AXI read channels."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Signal, Value
+from amaranth.hdl import ShapeLike
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.config import Config
+from disc_hw import axi
+from disc_hw.dma.cutter import BeatRing, Cutter, in_bits, span_layout, to_span
+from disc_hw.dma.fifo import Fifo
+from disc_hw.dma.requester import Requester
+from disc_hw.dma.rows import row_layout
+from disc_hw.parts.pipeline import register
+
+
+class Reader(wiring.Component):
+    """Reads rows at any alignment, and gives them out as words of at most `word_bytes`, filled with zeros.
+
+    Latency: 2 cycles from a row to its request, and 2 from a beat to the word that it completes.
+    Throughput: a request, a beat and a word each cycle. Back-pressure: none on `word`.
+    """
+
+    rows: stream.Interface
+    bus: Any
+    word: Any
+    error: Signal
+
+    def __init__(self, config: Config, word_bytes: int, tag: ShapeLike) -> None:
+        self._config, self._tag = config, tag
+        self._ring = BeatRing(config.bus_bytes, word_bytes)
+        word = {"valid": 1, "data": 8 * word_bytes, "ends_row": 1, "last": 1, "tag": tag}
+        super().__init__(
+            {
+                "rows": In(stream.Signature(row_layout(tag))),
+                "bus": Out(axi.channels(axi.axi4_signature(config.bus_bits), "ar", "r")),
+                "word": Out(wiring.Signature({name: Out(shape) for name, shape in word.items()})),
+                "error": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        ring, bus = self._ring, self.bus
+        m.submodules.requester = requester = Requester(self._config)
+        m.submodules.awaited = awaited = Fifo(span_layout(ring, self._tag), self._config.bursts)
+        m.submodules.cutter = cutter = Cutter(ring, self._tag)
+        arrival = bus.rvalid & bus.rready
+
+        requester.connect(m, self.rows.payload, bus, "ar")
+        wiring.connect(m, awaited.o, cutter.i)
+        m.d.comb += [
+            self.rows.ready.eq(requester.i.ready & awaited.i.ready),
+            requester.i.valid.eq(self.rows.valid & awaited.i.ready),
+            awaited.i.valid.eq(self.rows.valid & requester.i.ready),
+            *to_span(awaited.i.payload, self.rows.payload),
+            requester.bursts.ready.eq(1),
+            requester.retired.eq(arrival & bus.rlast),
+        ]
+        m.d.sync += self.error.eq(arrival & axi.is_error(bus.rresp))
+
+        beats = [Signal(len(bus.rdata), name=f"beat_{slot}", reset_less=True) for slot in range(ring.slots)]
+        arrived, passed = Signal(ring.count_bits), Signal(ring.count_bits)
+        held = ring.beats_between(passed, arrived)
+        m.d.comb += bus.rready.eq(held != ring.slots)
+        m.d.sync += arrived.eq(arrived + arrival)
+        for slot, beat in enumerate(beats):
+            with m.If(arrival & (arrived[: ring.slot_bits] == slot)):
+                m.d.sync += beat.eq(bus.rdata)
+
+        cut: Any = cutter.o.payload
+        take = Signal()
+        m.d.comb += [
+            cutter.o.ready.eq(ring.beats_between(passed, cut.reach) <= held),
+            take.eq(cutter.o.valid & cutter.o.ready),
+        ]
+        m.d.sync += self.word.valid.eq(take)
+        with m.If(take):
+            m.d.sync += passed.eq(cut.passed)
+        rotated = register(m, self._rotate(m, beats, cut.start), "rotated", take)
+        m.d.comb += [
+            self.word.data.eq(ring.cut_short(rotated, register(m, cut.bytes, "size", take))),
+            self.word.ends_row.eq(register(m, cut.ends_row, "ends_row", take)),
+            self.word.last.eq(register(m, cut.last, "last", take)),
+            self.word.tag.eq(register(m, Value.cast(cut.tag), "tag", take)),
+        ]
+        return m
+
+    def _rotate(self, m: Module, beats: list[Signal], start: Value) -> Value:
+        """The word at byte `start` of the ring. Choosing the beats first keeps the shifter narrow."""
+        ring = self._ring
+        window = Signal(8 * ring.bus_bytes * ring.touched)
+        with m.Switch(start[ring.offset_bits :]):
+            for slot in range(ring.slots):
+                with m.Case(slot):
+                    m.d.comb += window.eq(Cat((2 * beats)[slot : slot + ring.touched]))
+        return (window >> in_bits(start[: ring.offset_bits]))[: 8 * ring.word_bytes]

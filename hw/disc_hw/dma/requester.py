@@ -1,0 +1,110 @@
+"""Rows as AXI bursts."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from disc.config import Config
+from disc.isa.instructions import ADDRESS_BITS
+from disc_hw import axi
+from disc_hw.dma.rows import ROW_BYTES_BITS
+
+_NORMAL_MEMORY = 0b0011  # bufferable and modifiable, as vendors' interconnects expect
+
+BURST = data.StructLayout({"length": range(axi.MAX_BURST_BEATS), "last": 1})
+"""`length` is the beats less one, as in AXI. `last` ends a command."""
+
+
+class Requester(wiring.Component):
+    """Requests the whole beats that cover each row, and tells `bursts` of each request as it makes it.
+
+    A burst ends at every multiple of 4 KiB or of 256 beats. At most `config.bursts` are requested
+    and not yet `retired`.
+
+    Latency: 2 cycles to the address channel. Throughput: a burst each cycle. Back-pressure: the
+    request holds until taken; `bursts.ready` must not wait for `bursts.valid`.
+    """
+
+    i: stream.Interface
+    bursts: stream.Interface
+    retired: Signal
+    request: stream.Interface
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        row = data.StructLayout({"address": ADDRESS_BITS, "bytes": ROW_BYTES_BITS, "last": 1})
+        request = data.StructLayout({"address": ADDRESS_BITS, "length": BURST["length"].shape})
+        super().__init__(
+            {
+                "i": In(stream.Signature(row)),
+                "bursts": Out(stream.Signature(BURST)),
+                "retired": In(1),
+                "request": Out(stream.Signature(request)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        bus_bytes = self._config.bus_bytes
+        offset_bits = exact_log2(bus_bytes)
+        burst_bits = exact_log2(min(axi.MAX_BURST_BEATS, axi.PAGE_BYTES // bus_bytes))
+        row: Any = self.i.payload
+        burst: Any = self.bursts.payload
+        request: Any = self.request.payload
+
+        # Counts of beats are one short, as AXI's are.
+        busy, last = Signal(), Signal(reset_less=True)
+        beat = Signal(ADDRESS_BITS - offset_bits, reset_less=True)
+        remaining = Signal(ROW_BYTES_BITS + 1 - offset_bits, reset_less=True)
+        in_flight = Signal(range(self._config.bursts + 1))
+        room, ends_row, issue = ~beat[:burst_bits], Signal(), Signal()
+        free = (self.request.ready | ~self.request.valid) & (in_flight != self._config.bursts)
+        m.d.comb += [
+            ends_row.eq(remaining <= room),
+            burst.length.eq(Mux(ends_row, remaining, room)),
+            burst.last.eq(ends_row & last),
+            self.bursts.valid.eq(busy & free),
+            issue.eq(self.bursts.valid & self.bursts.ready),
+            self.i.ready.eq(~busy | issue & ends_row),
+        ]
+        m.d.sync += in_flight.eq(in_flight + issue - self.retired)
+        with m.If(self.request.ready):
+            m.d.sync += self.request.valid.eq(0)
+        with m.If(issue):
+            m.d.sync += [
+                self.request.valid.eq(1),
+                request.address.eq(Cat(Const(0, offset_bits), beat)),
+                request.length.eq(burst.length),
+                beat.eq(Cat(Const(0, burst_bits), beat[burst_bits:] + 1)),
+                remaining.eq(remaining - room - 1),
+            ]
+        with m.If(self.i.ready):
+            m.d.sync += [
+                busy.eq(self.i.valid),
+                last.eq(row.last),
+                beat.eq(row.address[offset_bits:]),
+                remaining.eq((row.address[:offset_bits] + row.bytes - 1) >> offset_bits),
+            ]
+        return m
+
+    def connect(self, m: Module, row: Any, bus: Any, channel: str) -> None:
+        """Take the payload of `i` from a `row_layout`, and drive the channel "ar" or "aw" of `bus`."""
+        taken: Any = self.i.payload
+        request: Any = self.request.payload
+        fields = {
+            "valid": self.request.valid,
+            "addr": request.address,
+            "len": request.length,
+            "size": exact_log2(self._config.bus_bytes),
+            "burst": axi.INCREMENTING,
+            "cache": _NORMAL_MEMORY,
+            "id": 0,
+            "lock": 0,
+            "prot": 0,
+        }
+        m.d.comb += [getattr(bus, channel + name).eq(value) for name, value in fields.items()]
+        m.d.comb += self.request.ready.eq(getattr(bus, f"{channel}ready"))
+        m.d.comb += [taken.address.eq(row.address), taken.bytes.eq(row.bytes), taken.last.eq(row.last)]

@@ -1,0 +1,108 @@
+"""The address generator."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from amaranth import Module, Mux, Signal, Value
+from amaranth.hdl import ShapeLike
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.isa import instructions as isa
+from disc.isa.buffers import INDEX_BITS, Buffer, Geometry
+from disc.isa.instructions import Instruction, Unit
+from disc_hw import ports
+from disc_hw.buffer import BufferMemory
+from disc_hw.parts.pipeline import delay, register
+
+ROW_BYTES_BITS = isa.UNIT_FIELDS[Unit.LOAD]["row_bytes"]
+WORD_BYTES_BITS = 8
+
+
+def row_layout(tag: ShapeLike) -> data.StructLayout:
+    """`bytes` (at least 1) at a bus address, in words of `word_bytes`. `last` ends a command."""
+    return data.StructLayout(
+        {
+            "address": isa.ADDRESS_BITS,
+            "bytes": ROW_BYTES_BITS,
+            "word_bytes": WORD_BYTES_BITS,
+            "last": 1,
+            "tag": tag,
+        }
+    )
+
+
+class Rows(wiring.Component):
+    """A command's rows, each with the `tag` that came with the command. Holds a copy of INDICES.
+
+    `word_bytes` gives each instruction's word size in memory. A count of 0 rows or bytes means 1.
+
+    Latency: 4 cycles. Throughput: a row each cycle, across commands too. Back-pressure: all stages
+    hold while `o` is stalled; a command is taken with its last row.
+    """
+
+    command: stream.Interface
+    tag: Any
+    base: Signal
+    indices: Any
+    o: stream.Interface
+
+    def __init__(
+        self, geometry: Geometry, unit: Unit, tag: ShapeLike, word_bytes: Mapping[Instruction, int]
+    ) -> None:
+        self._geometry, self._word_bytes = geometry, word_bytes
+        super().__init__(
+            {
+                "command": In(stream.Signature(ports.command_layout(geometry, unit))),
+                "tag": In(tag),
+                "base": In(isa.ADDRESS_BITS),
+                "indices": In(ports.buffer_write(geometry, Buffer.INDICES)),
+                "o": Out(stream.Signature(row_layout(tag))),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.indices = indices = BufferMemory(self._geometry, Buffer.INDICES)
+        wiring.connect(m, wiring.flipped(self.indices), indices.write)
+        command: Any = self.command.payload
+        instruction = command.instruction
+        advance = Signal()
+        row, last = Signal(isa.ROW_COUNT_BITS), Signal()
+        m.d.comb += [
+            advance.eq(self.o.ready | ~self.o.valid),
+            last.eq(row + 1 >= command.rows),
+            self.command.ready.eq(advance & last),
+            indices.read.enable.eq(advance & self.command.valid & instruction.indexed),
+            indices.read.part.eq(command.part.indices),
+            indices.read.address.eq(row),
+        ]
+        with m.If(advance & self.command.valid):
+            m.d.sync += row.eq(Mux(last, 0, row + 1))
+
+        word_bytes = Signal(WORD_BYTES_BITS, init=1)
+        with m.Switch(instruction.opcode):
+            for candidate, size in self._word_bytes.items():
+                with m.Case(candidate.opcode):
+                    m.d.comb += word_bytes.eq(size)
+
+        def later(value: Any, cycles: int, name: str, reset: bool = False) -> Any:
+            with m.If(advance):
+                return delay(m, value, cycles, name, reset=reset)
+
+        indexed = later(instruction.indexed, 1, "indexed")
+        number = register(m, Mux(indexed, indices.read.data, later(row, 1, "row")), "number", advance)
+        distance = number[:INDEX_BITS] * later(instruction.stride, 2, "stride")
+        first = later((command.address + self.base)[: isa.ADDRESS_BITS], 3, "first")
+        address = (first + register(m, distance, "distance", advance))[: isa.ADDRESS_BITS]
+        row_bytes = instruction.row_bytes | (instruction.row_bytes == 0)
+        made: Any = self.o.payload
+        m.d.comb += [
+            self.o.valid.eq(later(self.command.valid, 4, "valid", reset=True)),
+            made.address.eq(register(m, address, "address", advance)),
+            made.bytes.eq(later(row_bytes, 4, "bytes")),
+            made.word_bytes.eq(later(word_bytes, 4, "word_bytes")),
+            made.last.eq(later(last, 4, "last")),
+            made.tag.eq(later(Value.cast(self.tag), 4, "tag")),
+        ]
+        return m

@@ -1,0 +1,253 @@
+"""What the DMA should do, in NumPy, and the drivers that check it."""
+
+import logging
+import random
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from cocotb.triggers import ClockCycles
+from cocotbext.axi import AxiBus, AxiSlave
+from numpy.typing import NDArray
+
+from disc.config import Config
+from disc.isa import instructions as isa
+from disc.isa.buffers import Buffer
+from disc.isa.hashes import HASHES, modulo
+from disc.isa.instructions import Instruction, Unit
+from disc.numbers.formats import KEY_BLOCK, ceil_div
+from disc_hw.axi import PAGE_BYTES
+from disc_hw.dma import FETCH_INSTRUCTIONS
+from disc_sim.benches.axi import allow_any_backlog, channels, pause_at_random, watch_master
+from disc_sim.benches.bench import Pulses, cycle, parameters, until
+from disc_sim.benches.buffers import BufferModel
+from disc_sim.benches.commands import pack_command
+from disc_sim.benches.streams import Source
+
+BASE = 0x12_FFFF_0000  # the memory lies across a multiple of 4 GiB
+MEMORY_BYTES = 1 << 18
+STORES_START = MEMORY_BYTES // 2  # loads stay below, so that they may run beside stores
+INDEX_LIMIT = 64
+LOADS = [
+    each for each in isa.INSTRUCTIONS.values() if each.unit is Unit.LOAD and each is not isa.LOAD_INDICES
+]
+STORES = [each for each in isa.INSTRUCTIONS.values() if each.unit is Unit.STORE]
+
+Places = dict[tuple[int, ...], int]
+
+
+@dataclass
+class Transfer:
+    instruction: Instruction
+    rows: int
+    address: int
+    stride: int
+    row_bytes: int
+    part: int = 0
+    indices_part: int | None = None
+    placement: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.instruction.writes[0].buffer if self.instruction.writes else Buffer.OUT
+
+
+class Memory:
+    """cocotbext-axi's target. It answers SLVERR for whatever raises."""
+
+    def __init__(self, contents: NDArray[np.uint8]) -> None:
+        self.contents = contents
+
+    def span(self, address: int, size: int) -> NDArray[np.uint8]:
+        if not 0 <= address - BASE <= MEMORY_BYTES - size:
+            raise IndexError(address)
+        return self.contents[address - BASE :][:size]
+
+    async def read(self, address: int, size: int) -> bytes:
+        return self.span(address, size).tobytes()
+
+    async def write(self, address: int, data: bytes) -> None:
+        self.span(address, len(data))[:] = list(data)
+
+
+class Bench:
+    def __init__(self, dut: Any, seed: int, gap: float = 0.0) -> None:
+        self.dut = dut
+        self.config: Config = parameters()["config"]
+        self.geometry = self.config.geometry
+        self.random = random.Random(seed)
+        self.memory = Memory(np.random.default_rng(seed).integers(0, 256, MEMORY_BYTES, np.uint8))
+        self.indices: dict[int, list[int]] = {}
+        self.buffers = {load.writes[0].buffer: BufferModel(dut) for load in LOADS}
+        for buffer, model in self.buffers.items():
+            model.record_writes(buffer)
+        self.out = BufferModel(dut)
+        self.out.serve_reads("out")
+        self.sources = {
+            name: Source(dut, name, gap=gap, seed=seed)
+            for name in ("load__command", "store__command", "fetch")
+        }
+        self.errors = Pulses(dut, "error")
+        self._checks: dict[str, deque[Any]] = {"load": deque(), "store": deque()}
+        self.done = {
+            unit: Pulses(dut, f"{unit}__done", lambda checks=checks: checks.popleft()())
+            for unit, checks in self._checks.items()
+        }
+        self.fetched: list[int] = []
+        Pulses(dut, "fetched_valid", lambda: self.fetched.append(int(dut.fetched.value)))
+        dut.base.value = BASE
+        self.transfers = watch_master(dut, "axi__", self.config.bursts)
+
+    def attach_memory(self, stall: float = 0.0) -> dict[str, Any]:
+        """Returns the slave's channels by name."""
+        logging.getLogger(f"cocotb.{self.dut._name}").setLevel(logging.ERROR)
+        slave = AxiSlave(AxiBus.from_prefix(self.dut, "axi_"), self.dut.clk, target=self.memory)
+        allow_any_backlog(slave)
+        pause_at_random(slave, stall, self.random.getrandbits(32))
+        return channels(slave)
+
+    def word_bytes(self, instruction: Instruction) -> int:
+        width, elements = self.config.width, self.config.vector_width
+        sizes = {
+            isa.LOAD_OPERANDS: width // 8 * 9,
+            isa.LOAD_HASHED: width // 8 * 9,
+            isa.LOAD_WEIGHTS: width,
+            isa.LOAD_KEYS: 32,
+            isa.LOAD_MASKS: 32,
+            isa.LOAD_INDICES: 4,
+            isa.STORE_OPERANDS: elements // 8 * 9,
+            isa.STORE_BITS: elements // 8,
+        }
+        return sizes.get(instruction, 2 * elements)
+
+    def row_addresses(self, transfer: Transfer) -> list[int]:
+        part = transfer.indices_part
+        numbers = range(transfer.rows) if part is None else self.indices[part][: transfer.rows]
+        return [transfer.address + number * transfer.stride for number in numbers]
+
+    def expected_words(self, transfer: Transfer) -> Places:
+        size, words = self.word_bytes(transfer.instruction), {}
+        lane_bits, placement = self.config.lanes.bit_length() - 1, transfer.placement
+        for row, address in enumerate(self.row_addresses(transfer)):
+            contents = self.memory.contents[address:][: transfer.row_bytes]
+            for index, word in enumerate(np.pad(contents, (0, -len(contents) % size)).reshape(-1, size)):
+                place: tuple[int, ...] = (len(words),)
+                if transfer.buffer is Buffer.BANKS:
+                    hashed = transfer.instruction is isa.LOAD_HASHED
+                    hash_ = list(HASHES.values())[placement["hash"]] if hashed else modulo
+                    bank, slot = hash_(row, lane_bits, placement["slot_bits"], placement["multiplier"])
+                    place = (bank, index * placement["slots"] + slot)
+                words[place] = _buffer_word(transfer.instruction, word)
+        return words
+
+    def random_transfer(self, instruction: Instruction) -> Transfer:
+        """One that fits its buffer, near the end of a page."""
+        pick, size = self.random, self.word_bytes(instruction)
+        transfer = Transfer(instruction, 1, 0, 0, 1)
+        shape = self.geometry.shape(transfer.buffer)
+        transfer.part = pick.randrange(shape.parts)
+        row_words = pick.randint(1, min(shape.words, pick.choice([1, 2, 3, 12])))
+        most_rows = shape.words // row_words
+        if transfer.buffer is Buffer.BANKS:
+            slot_bits = pick.randrange(min(most_rows, KEY_BLOCK // self.config.lanes, 8).bit_length())
+            slots = 1 << slot_bits if instruction is isa.LOAD_HASHED else pick.randint(1, min(most_rows, 5))
+            transfer.placement = {"slots": slots, "slot_bits": slot_bits, "hash": pick.randrange(len(HASHES))}
+            transfer.placement["multiplier"] = pick.randrange(1, 256, 2)
+            most_rows = slots * self.config.lanes
+        transfer.rows = pick.randint(1, min(most_rows, pick.choice([2, 8, INDEX_LIMIT])))
+        if self.indices and pick.random() < 0.3:
+            transfer.indices_part = pick.choice(list(self.indices))
+            transfer.rows = min(transfer.rows, len(self.indices[transfer.indices_part]))
+        transfer.row_bytes = row_words * size - pick.choice([0, pick.randrange(size)])
+        transfer.stride = pick.choice([0, transfer.row_bytes, transfer.row_bytes + pick.randrange(40)])
+        room = STORES_START - INDEX_LIMIT * transfer.stride - transfer.row_bytes
+        transfer.address = pick.randrange(PAGE_BYTES, room, PAGE_BYTES) - pick.randrange(
+            2 * transfer.row_bytes
+        )
+        transfer.address += STORES_START * (instruction.unit is Unit.STORE)
+        return transfer
+
+    def pack(self, transfer: Transfer) -> int:
+        return pack_command(
+            self.geometry,
+            transfer.instruction,
+            rows=transfer.rows,
+            address=transfer.address,
+            parts={Buffer.INDICES: transfer.indices_part or 0} | {transfer.buffer: transfer.part},
+            stride=transfer.stride,
+            row_bytes=transfer.row_bytes,
+            indexed=transfer.indices_part is not None,
+            **transfer.placement,
+        )
+
+    async def run(self, unit: str, transfers: Sequence[Transfer], checks: Sequence[Any] = ()) -> None:
+        """Send the commands, and call each one's check in the cycle of its `done`."""
+        count = len(self.done[unit].cycles) + len(transfers)
+        self._checks[unit] += checks or [lambda: None] * len(transfers)
+        await self.sources[f"{unit}__command"].send(map(self.pack, transfers))
+        await self.done[unit].reach(count)
+
+    async def load_indices(self, part: int) -> None:
+        indices = self.random.sample(range(INDEX_LIMIT), min(self.geometry.tile_rows, INDEX_LIMIT))
+        address = self.random.randrange(PAGE_BYTES)
+        self.memory.contents[address:][: 4 * len(indices)] = np.array(indices, "<u4").view(np.uint8)
+        shape = (1, address, 0, 4 * len(indices)) if part else (len(indices), address, 4, 4)
+        await self.run("load", [Transfer(isa.LOAD_INDICES, *shape, part)])
+        self.indices[part] = indices
+
+    async def load(self, transfers: Sequence[Transfer]) -> None:
+        # The next command's words follow at once, so each command is checked against a log of writes.
+        def check(transfer: Transfer) -> None:
+            expected, log = self.expected_words(transfer), self.buffers[transfer.buffer].writes
+            writes, log[:] = log[: len(expected)], log[len(expected) :]
+            got = {write.place: write.word for write in writes if write.cycle < cycle()}
+            assert got == {(transfer.part, *place): word for place, word in expected.items()}, transfer
+
+        await self.run("load", transfers, [lambda each=each: check(each) for each in transfers])
+        assert not any(model.writes for model in self.buffers.values()), "a stray word was written"
+
+    async def store(self, transfers: Sequence[Transfer]) -> None:
+        shape = self.geometry.shape(Buffer.OUT)
+        parts = [self.random.randbytes(shape.words * shape.bits // 8) for _ in range(shape.parts)]
+        words = [np.frombuffer(part, np.uint8).reshape(shape.words, -1) for part in parts]
+        for part, contents in enumerate(words):
+            self.out.fill(part, [int.from_bytes(word.tobytes(), "little") for word in contents])
+        expected = self.memory.contents.copy()
+        author = np.full(MEMORY_BYTES, -1)
+        for number, transfer in enumerate(transfers):
+            size = self.word_bytes(transfer.instruction)
+            row_words = ceil_div(transfer.row_bytes, size)
+            for row, address in enumerate(self.row_addresses(transfer)):
+                contents = words[transfer.part][row * row_words :][:row_words, :size].ravel()
+                expected[address:][: transfer.row_bytes] = contents[: transfer.row_bytes]
+                author[address:][: transfer.row_bytes] = number
+
+        def check(number: int) -> None:
+            mine = author == number
+            assert np.array_equal(self.memory.contents[mine], expected[mine]), transfers[number]
+
+        await self.run("store", transfers, [lambda n=n: check(n) for n in range(len(transfers))])
+        assert np.array_equal(self.memory.contents, expected), "a guard byte changed"
+
+    async def fetch(self, addresses: Sequence[int]) -> None:
+        self.fetched.clear()
+        await self.sources["fetch"].send(addresses)
+        size = FETCH_INSTRUCTIONS * isa.INSTRUCTION_BITS // 8
+        lines = np.concatenate([self.memory.contents[address:][:size] for address in addresses])
+        words = lines.reshape(len(addresses) * FETCH_INSTRUCTIONS, -1)
+        await until(self.dut, lambda: len(self.fetched) >= len(words), "instructions")
+        assert self.fetched == [int.from_bytes(word.tobytes(), "little") for word in words]
+
+    async def finish(self, errors: bool = False) -> None:
+        await ClockCycles(self.dut.clk, 4)
+        assert self.dut.idle.value
+        assert bool(self.errors.cycles) == errors
+
+
+def _buffer_word(instruction: Instruction, word: NDArray[np.uint8]) -> int:
+    if instruction not in (isa.LOAD_OPERANDS, isa.LOAD_HASHED, isa.LOAD_WEIGHTS):
+        return int.from_bytes(word.tobytes(), "little")
+    groups = word.reshape(-1, 8 if instruction is isa.LOAD_WEIGHTS else 9)
+    return sum(int.from_bytes(group.tobytes(), "little") % 2**68 << 68 * n for n, group in enumerate(groups))
