@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from amaranth import Array, Module, Signal, signed
+from amaranth import Array, Module, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -97,7 +97,7 @@ class Reducer(wiring.Component):
 
         def in_piece(partial: Any, element: int) -> Any:
             choices = [partial.sums[first + element] for first in range(0, pieces * size, size)]
-            return Array(choices)[piece].as_value() if pieces > 1 else choices[0]
+            return Value.cast(Array(choices)[piece]) if pieces > 1 else choices[0]
 
         mixing = Signal()
         m.d.comb += mixing.eq(valid & mix)

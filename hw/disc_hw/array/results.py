@@ -101,7 +101,8 @@ class Results(wiring.Component):
         definition = ResultColumn(2 * words)
         elements = []
         for index in range(width):
-            m.submodules[f"column_{index}"] = column = Copy("disc_result_column", definition)
+            column: Any = Copy("disc_result_column", definition)
+            m.submodules[f"column_{index}"] = column
             own, score = self.lane_sums[index % geometry.lanes], self.lane_scores[index % geometry.lanes]
             summed, sum_address = locate(own, geometry.lanes, index, self.part)
             mixed, mix_address = locate(self.mixed, piece_width(geometry), index, self.part)

@@ -86,7 +86,6 @@ class Memory:
         return replace(self.allocate(rows, width, kind), constant=True)
 
     def constant(self, values: Floats | NDArray[np.integer], kind: Kind) -> Matrix:
-        values = np.atleast_2d(values)
-        matrix = self.for_host(len(values), values.shape[1], kind)
+        matrix = self.for_host(values.size // values.shape[-1], values.shape[-1], kind)
         self.constants.append((matrix, values))
         return matrix

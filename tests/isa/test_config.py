@@ -1,0 +1,75 @@
+import codecs
+from dataclasses import replace
+
+import pytest
+
+from disc.config import KIB, PRESETS, Config, load_config
+from disc.errors import UserError
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_buffers_fill_the_memory_without_exceeding_it(name):
+    config = PRESETS[name]
+    assert 0.9 * config.memory < config.geometry.total_bytes <= config.memory
+
+
+def test_presets_have_the_promised_sizes():
+    multipliers = {name: config.multipliers for name, config in PRESETS.items()}
+    assert multipliers == {"tiny": 32, "fpga": 64, "small": 256, "paper": 4096}
+    assert (PRESETS["small"].memory, PRESETS["small"].bus_bits) == (320 * KIB, 256)
+
+
+def test_id_follows_what_programs_depend_on():
+    small = PRESETS["small"]
+    assert len({config.id for config in [*PRESETS.values(), replace(small, memory=200 * KIB)]}) == 5
+    assert replace(small, hash="range").id == small.id
+
+
+TEXT = 'Preset = "FPGA"\r\nLANES = 4\r\nmemory = "96 KiB"\r\nhash = "Modulo"\r\n'
+
+
+@pytest.mark.parametrize("raw", [TEXT.encode(), codecs.BOM_UTF8 + TEXT.encode(), TEXT.encode("utf-16")])
+def test_file_is_read_as_people_save_it(tmp_path, raw):
+    path = tmp_path / "my device.toml"
+    path.write_bytes(raw)
+    assert load_config(path) == replace(PRESETS["fpga"], lanes=4, memory=96 * KIB, hash="modulo")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("lanes = 12", "lanes is 12; give a power of two"),
+        ("lanes = 0", "lanes is 0"),
+        ("width = 20", "multiple of 8"),
+        ("width = 16.0", "whole number"),
+        ("lanes = true", "whole number"),
+        ("lane = 8", "did you mean 'lanes'"),
+        ('hash = "mod"', "did you mean 'modulo'"),
+        ("hash = [1]", "unknown hash"),
+        ('memory = "4 KiB"', r'give "\d+ KiB"'),
+        ('memory = "plenty"', "256 KiB"),
+        ("version = 2", "upgrade"),
+        ('preset = "huge"', "unknown preset"),
+        ("lanes = 4\nLanes = 8", "set twice"),
+        ("lanes: 4", "not valid TOML"),
+    ],
+)
+def test_illegal_file_names_cause_and_cure(tmp_path, text, message):
+    path = tmp_path / "device.toml"
+    path.write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_config(path)
+
+
+def test_unknown_name_and_missing_file():
+    with pytest.raises(UserError, match="did you mean 'small'"):
+        load_config("smal")
+    with pytest.raises(UserError, match="cannot read"):
+        load_config("missing.toml")
+
+
+def test_the_minimum_memory_that_an_error_names_is_legal():
+    with pytest.raises(UserError) as error:
+        Config(lanes=64, width=72, memory=1)
+    least = int(str(error.value).split('"')[1].split()[0])
+    assert Config(lanes=64, width=72, memory=least * KIB).geometry.tile_rows >= 1
