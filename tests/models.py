@@ -114,7 +114,64 @@ def predict(backend, denoiser, latent, condition, timestep=500):
     return denoiser.unpatchify(done.output, *latent.shape[1:])
 
 
+def reference(module, latent, condition, timestep=500, **options):
+    """What diffusers computes."""
+    if condition.label is not None:
+        options["class_labels"] = torch.tensor([condition.label])
+    else:
+        height, width = condition.resolution or (8 * side for side in latent.shape[1:])
+        options["added_cond_kwargs"] = {
+            "resolution": torch.tensor([[height, width]]),
+            "aspect_ratio": torch.tensor([[condition.aspect_ratio or height / width]]),
+        }
+    if condition.text is not None:
+        options["encoder_hidden_states"] = torch.from_numpy(condition.text)[None]
+    with torch.no_grad():
+        return module(torch.from_numpy(latent)[None], timestep=torch.tensor([timestep]), **options)[0][
+            0
+        ].numpy()
+
+
 def snr(values, reference):
     """In decibels."""
     error = np.mean(np.square(np.asarray(values, np.float64) - reference))
     return 10 * np.log10(np.mean(np.square(reference, dtype=np.float64)) / error) if error else np.inf
+
+
+@torch.no_grad()
+def add_outliers(module, seed=0):
+    """Rescale a DiT in place: the same function, with channels 50 to 1,000 times as large as they were."""
+    random = np.random.default_rng(seed)
+    width = module.inner_dim
+
+    def factors():
+        chosen = torch.ones(width)
+        chosen[random.choice(width, 4, replace=False)] = torch.tensor([50.0, 150.0, 400.0, 1000.0])
+        return chosen
+
+    def scale_rows(layer, factor, rows=slice(None)):
+        layer.weight[rows] *= factor[:, None]
+        layer.bias[rows] *= factor
+
+    for block in module.transformer_blocks:
+        attention, modulation = block.attn1, block.norm1.linear
+        layers = [
+            ([attention.to_q, attention.to_k, attention.to_v], attention.to_out[0]),
+            ([block.ff.net[0].proj], block.ff.net[2]),
+        ]
+        for index, (readers, out) in enumerate(layers):
+            shift, scale, gate = (slice(i * width, (i + 1) * width) for i in range(3 * index, 3 * index + 3))
+            factor = factors()  # after modulation
+            scale_rows(modulation, factor, shift)
+            scale_rows(modulation, factor, scale)
+            modulation.bias[scale] += factor - 1
+            for reader in readers:
+                reader.weight /= factor
+            factor = factors()  # large outputs under small gates
+            scale_rows(out, factor)
+            scale_rows(modulation, 1 / factor, gate)
+        factor = factors()  # in V
+        scale_rows(attention.to_v, factor)
+        attention.to_out[0].weight /= factor
+        attention.to_k.bias += (factors() - 1) * attention.to_k.weight.norm(dim=1).median()  # offsets in K
+    return module

@@ -142,6 +142,7 @@ class Interpreter:
         name = operator.name
         sources = [tensors[source] for source in operator.sources]
         rows = computed if computed is not None and operator.skips_reused else slice(None)
+        # Keys and values keep all their rows.
         for index, source in enumerate(operator.sources[: 1 if isinstance(operator, Attention) else None]):
             if source not in self._partial:
                 sources[index] = sources[index][rows]

@@ -34,21 +34,24 @@ def reference(peak: Integers) -> Integers:
 
 def score(queries: Floats, keys: Floats, shift: int, kept: Mask | None = None) -> tuple[Scores, int]:
     """Q·Kᵀ / 2**shift, ties upward, NO_SCORE where not `kept`; and how many scores saturated."""
-    exact = np.floor(queries.astype(np.float64) @ keys.astype(np.float64).T * 2.0**-shift + 0.5)
-    saturated = np.abs(exact) > SCORE_MAX
-    scores = np.clip(exact, -SCORE_MAX, SCORE_MAX).astype(np.int16)
-    if kept is not None:
-        scores[~kept] = NO_SCORE
-        saturated &= kept
-    return scores, int(np.count_nonzero(saturated))
+    exact = np.multiply(queries, 2.0**-shift, dtype=np.float64) @ keys.astype(np.float64).T
+    exact += 0.5
+    np.floor(exact, out=exact)
+    saturations = 0
+    if max(exact.max(initial=0), -exact.min(initial=0)) > SCORE_MAX:
+        saturations = np.count_nonzero(np.abs(exact if kept is None else exact[kept]) > SCORE_MAX)
+        np.clip(exact, -SCORE_MAX, SCORE_MAX, out=exact)
+    scores = exact.astype(np.int16)
+    return scores if kept is None else scores * kept + np.int16(NO_SCORE) * ~kept, int(saturations)
 
 
 def mix(scores: Scores, values: Floats) -> tuple[Floats, RowState]:
     """One block's unnormalised P·V as reals, with its peaks and totals."""
     peak = scores.max(-1).astype(np.int64)
-    top = (reference(peak) << SCORE_FRACTION_BITS).astype(np.int32)
-    probabilities = _PROBABILITY.take(np.minimum(top[:, None] - scores, tables.DISTANCES - 1))
-    probabilities *= scores != NO_SCORE
+    top = reference(peak) << SCORE_FRACTION_BITS
+    probabilities = _PROBABILITY.take(top[:, None] - scores, mode="clip")
+    low = top - NO_SCORE < tables.DISTANCES  # in the other rows, NO_SCORE reads the table's last zero
+    probabilities[low] *= scores[low] != NO_SCORE
     sums = vector.from_integer(probabilities @ values.astype(np.float64), formats.SUM_SHIFT)
     return sums, RowState(peak, probabilities.sum(-1).astype(np.int64))
 

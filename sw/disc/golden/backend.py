@@ -17,7 +17,7 @@ from disc.quantisation.parameters import LinearParameters, NormParameters, Quant
 # Work is cut into slices of rows, which bounds memory and stays in the processor's cache.
 _VECTOR_SLICE = 2**16  # elements
 _PRODUCT_SLICE = 512  # rows
-_QUERY_SLICE = 256  # rows
+_QUERY_SLICE = 512  # rows
 _MASK_SLICE = 2**23  # pairs
 
 

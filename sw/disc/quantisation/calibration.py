@@ -59,12 +59,13 @@ def calibrate_graph(graph: Graph, cases: Iterable[Case], device: str = "cpu") ->
     counts: Counter[str] = Counter()
 
     def observe(name: str, rows: NDArray[np.floating], _tokens: object = None) -> None:
-        if not np.abs(rows).max() <= formats.REAL_MAX:
+        with np.errstate(invalid="ignore"):
+            channels = Channels.of(rows)
+        if not channels.peak().max() <= formats.REAL_MAX:
             raise UserError(
                 f"{name} is NaN or beyond ±{formats.REAL_MAX:.2g} in calibration; check the weights"
             )
         counts[name] += 1
-        channels = Channels.of(rows)
         measured[name] = measured.get(name, channels).blend(channels, 1 / counts[name])
 
     backend = FloatBackend(graph, device)

@@ -23,6 +23,7 @@ def balance(size: Vector, weight: Vector) -> Vector:
     """Scales that make each channel's `size` equal to the `weight` that multiplies it, both rescaled."""
     importance = size * weight
     importance = np.maximum(importance, _LEAST_IMPORTANCE * importance.mean() or 1.0)
+    # A channel that nothing multiplies only has to stay small, to spare the others in its group.
     unused = np.sqrt(importance.min()) / np.where(size > 0, size, size.max() or 1.0)
     return np.where(weight > 0, weight / np.sqrt(importance), unused)
 
@@ -56,7 +57,7 @@ def for_scores(
 
 
 def for_values(value: Channels, floor: Vector) -> Vector:
-    """The scales of V less its mean. A rare extreme may use half of the room above VALUE_PEAK's."""
+    """The scales of V less its mean. A rare extreme may reach twice VALUE_PEAK."""
     peak = np.maximum(_VALUE_DEVIATIONS * np.maximum(value.deviation, floor), value.peak(value.mean) / 2)
     live = floor > 0
     # A constant channel gets the largest scale, and so the smallest weights in the next layer.

@@ -1,0 +1,67 @@
+"""Whole pictures from the trained models: golden against float, with the calibration that users get."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import models
+from disc.families import import_transformer
+from disc.float_backend import FloatBackend
+from disc.golden.backend import GoldenBackend
+from disc.methods import load_method
+from disc.pipeline.calibration import statistics
+from disc.pipeline.loading import load_model
+from disc.pipeline.pictures import Picture, Request
+from disc.quantisation import quantise
+
+# None of these is among the calibration's.
+PROMPTS = ["shirt, bag, sandal, dress", "boot, boot, top, coat", "trousers, sneaker, bag, sweater", "a dress"]
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DISC_CACHE", str(tmp_path))
+
+
+def mean_psnr(model, requests, calibrated=None):
+    """Over the range -1 to 1. Nothing may saturate."""
+    graph = model.denoiser.graph
+    golden = GoldenBackend(quantise(graph, statistics(calibrated or model)))
+    decibels = []
+    for request in requests:
+        picture = Picture(model, request)
+        (got, tally), (want, _) = picture.draw(golden, "golden"), picture.draw(FloatBackend(graph), "float")
+        assert tally.saturations == 0
+        decibels.append(10 * np.log10(2**2 / np.mean((got - want) ** 2)))
+    print(f"mean {np.mean(decibels):.1f} dB, least {min(decibels):.1f} dB, {len(decibels)} pictures")
+    return np.mean(decibels)
+
+
+def request(seed, steps=20, **subject):
+    return Request(method=load_method("dense"), steps=steps, seed=seed, guidance=2, **subject)
+
+
+@pytest.mark.parametrize("seeds", [2, pytest.param(10, marks=pytest.mark.slow)])
+def test_demo(seeds):
+    assert mean_psnr(load_model("demo"), [request(seed, label=seed) for seed in range(seeds)]) >= 40
+
+
+@pytest.mark.parametrize("seeds", [1, pytest.param(10, marks=pytest.mark.slow)])
+def test_demo_with_outliers(seeds):
+    model = load_model("demo")
+    model = replace(model, denoiser=import_transformer(models.add_outliers(model.transformer)))
+    assert mean_psnr(model, [request(seed, label=seed) for seed in range(seeds)]) >= 36
+
+
+@pytest.mark.parametrize(("seeds", "steps"), [(1, 8), pytest.param(4, 20, marks=pytest.mark.slow)])
+def test_demo_text(seeds, steps):
+    requests = [request(seed, steps, prompt=PROMPTS[seed]) for seed in range(seeds)]
+    assert mean_psnr(load_model("demo-text"), requests) >= 38
+
+
+@pytest.mark.slow
+def test_demo_text_calibrated_without_its_text_encoder():
+    model = load_model("demo-text")
+    requests = [request(seed, prompt=PROMPTS[seed]) for seed in range(2)]
+    assert mean_psnr(model, requests, calibrated=replace(model, text_encoder=None)) >= 38
