@@ -69,8 +69,6 @@ async def leaves_no_bubble_between_rows_or_commands(dut: Any, row_bytes: int) ->
     bench = Bench(dut, seed=3)
     bench.attach_memory()
     bus_bytes, stride, count = bench.config.bus_bytes, row_bytes + 9, 32
-    # The model memory takes 6 cycles to answer, and only so many requests can cover that.
-    wait = 6 / bench.config.bursts
     for run, instruction, first, channel in (
         (bench.load, isa.LOAD_OPERANDS, 0, "r"),
         (bench.load, isa.LOAD_SOURCE, 0, "r"),
@@ -84,6 +82,8 @@ async def leaves_no_bubble_between_rows_or_commands(dut: Any, row_bytes: int) ->
         began, beats_before = cycle(), len(bench.transfers[channel])
         await run(transfers)
         assert len(bench.transfers[channel]) - beats_before == sum(beats)
+        # A burst is in flight for its beats and 5 cycles more, which two at a time cannot hide.
+        wait = (5 + max(beats)) / bench.config.bursts
         latency = 16 + min(words, max(beats))
         assert cycle() - began <= sum(max(words, each, wait) for each in beats) + latency, instruction.name
 

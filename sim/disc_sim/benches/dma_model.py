@@ -1,6 +1,5 @@
 """What the DMA should do, in NumPy, and the drivers that check it."""
 
-import logging
 import random
 from collections import deque
 from collections.abc import Sequence
@@ -9,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from cocotb.triggers import ClockCycles
-from cocotbext.axi import AxiBus, AxiSlave
 from numpy.typing import NDArray
 
 from disc.config import Config
@@ -20,7 +18,7 @@ from disc.isa.instructions import Instruction, Unit
 from disc.numbers.formats import KEY_BLOCK, ceil_div
 from disc_hw.axi import PAGE_BYTES
 from disc_hw.dma import FETCH_INSTRUCTIONS
-from disc_sim.benches.axi import allow_any_backlog, channels, pause_at_random, watch_master
+from disc_sim.benches.axi import Window, attach_ram, channels, set_pauses, watch_master
 from disc_sim.benches.bench import Pulses, cycle, parameters, until
 from disc_sim.benches.buffers import BufferModel
 from disc_sim.benches.commands import pack_command
@@ -54,31 +52,13 @@ class Transfer:
         return self.instruction.writes[0].buffer if self.instruction.writes else Buffer.OUT
 
 
-class Memory:
-    """cocotbext-axi's target. It answers SLVERR for whatever raises."""
-
-    def __init__(self, contents: NDArray[np.uint8]) -> None:
-        self.contents = contents
-
-    def span(self, address: int, size: int) -> NDArray[np.uint8]:
-        if not 0 <= address - BASE <= MEMORY_BYTES - size:
-            raise IndexError(address)
-        return self.contents[address - BASE :][:size]
-
-    async def read(self, address: int, size: int) -> bytes:
-        return self.span(address, size).tobytes()
-
-    async def write(self, address: int, data: bytes) -> None:
-        self.span(address, len(data))[:] = list(data)
-
-
 class Bench:
     def __init__(self, dut: Any, seed: int, gap: float = 0.0) -> None:
         self.dut = dut
         self.config: Config = parameters()["config"]
         self.geometry = self.config.geometry
         self.random = random.Random(seed)
-        self.memory = Memory(np.random.default_rng(seed).integers(0, 256, MEMORY_BYTES, np.uint8))
+        self.memory = np.random.default_rng(seed).integers(0, 256, MEMORY_BYTES, np.uint8)
         self.indices: dict[int, list[int]] = {}
         self.buffers = {load.writes[0].buffer: BufferModel(dut) for load in LOADS}
         for buffer, model in self.buffers.items():
@@ -102,11 +82,9 @@ class Bench:
 
     def attach_memory(self, stall: float = 0.0) -> dict[str, Any]:
         """Returns the slave's channels by name."""
-        logging.getLogger(f"cocotb.{self.dut._name}").setLevel(logging.ERROR)
-        slave = AxiSlave(AxiBus.from_prefix(self.dut, "axi_"), self.dut.clk, target=self.memory)
-        allow_any_backlog(slave)
-        pause_at_random(slave, stall, self.random.getrandbits(32))
-        return channels(slave)
+        ram = attach_ram(self.dut, "axi_", Window(self.memory, BASE))
+        set_pauses(ram, stall, self.random.getrandbits(32))
+        return channels(ram)
 
     def word_bytes(self, instruction: Instruction) -> int:
         width, elements = self.config.width, self.config.vector_width
@@ -131,7 +109,7 @@ class Bench:
         size, words = self.word_bytes(transfer.instruction), {}
         lane_bits, placement = self.config.lanes.bit_length() - 1, transfer.placement
         for row, address in enumerate(self.row_addresses(transfer)):
-            contents = self.memory.contents[address:][: transfer.row_bytes]
+            contents = self.memory[address:][: transfer.row_bytes]
             for index, word in enumerate(np.pad(contents, (0, -len(contents) % size)).reshape(-1, size)):
                 place: tuple[int, ...] = (len(words),)
                 if transfer.buffer is Buffer.BANKS:
@@ -192,7 +170,7 @@ class Bench:
     async def load_indices(self, part: int) -> None:
         indices = self.random.sample(range(INDEX_LIMIT), min(self.geometry.tile_rows, INDEX_LIMIT))
         address = self.random.randrange(PAGE_BYTES)
-        self.memory.contents[address:][: 4 * len(indices)] = np.array(indices, "<u4").view(np.uint8)
+        self.memory[address:][: 4 * len(indices)] = np.array(indices, "<u4").view(np.uint8)
         shape = (1, address, 0, 4 * len(indices)) if part else (len(indices), address, 4, 4)
         await self.run("load", [Transfer(isa.LOAD_INDICES, *shape, part)])
         self.indices[part] = indices
@@ -214,7 +192,7 @@ class Bench:
         words = [np.frombuffer(part, np.uint8).reshape(shape.words, -1) for part in parts]
         for part, contents in enumerate(words):
             self.out.fill(part, [int.from_bytes(word.tobytes(), "little") for word in contents])
-        expected = self.memory.contents.copy()
+        expected = self.memory.copy()
         author = np.full(MEMORY_BYTES, -1)
         for number, transfer in enumerate(transfers):
             size = self.word_bytes(transfer.instruction)
@@ -226,16 +204,16 @@ class Bench:
 
         def check(number: int) -> None:
             mine = author == number
-            assert np.array_equal(self.memory.contents[mine], expected[mine]), transfers[number]
+            assert np.array_equal(self.memory[mine], expected[mine]), transfers[number]
 
         await self.run("store", transfers, [lambda n=n: check(n) for n in range(len(transfers))])
-        assert np.array_equal(self.memory.contents, expected), "a guard byte changed"
+        assert np.array_equal(self.memory, expected), "a guard byte changed"
 
     async def fetch(self, addresses: Sequence[int]) -> None:
         self.fetched.clear()
         await self.sources["fetch"].send(addresses)
         size = FETCH_INSTRUCTIONS * isa.INSTRUCTION_BITS // 8
-        lines = np.concatenate([self.memory.contents[address:][:size] for address in addresses])
+        lines = np.concatenate([self.memory[address:][:size] for address in addresses])
         words = lines.reshape(len(addresses) * FETCH_INSTRUCTIONS, -1)
         await until(self.dut, lambda: len(self.fetched) >= len(words), "instructions")
         assert self.fetched == [int.from_bytes(word.tobytes(), "little") for word in words]

@@ -27,7 +27,7 @@ from disc_hw.parts.library import Library
 from disc_sim import verilator
 
 SETTINGS_VARIABLE = "DISC_BENCH_SETTINGS"
-RESULTS = Path("build/sim")
+RESULTS_VARIABLE = "DISC_SIM_RESULTS"
 
 _TOP = "dut"
 _LOG_LINES = 60
@@ -41,13 +41,14 @@ def run_bench(
     component: wiring.Component,
     bench_module: str,
     parameters: Mapping[str, Any] | None = None,
-    results: Path = RESULTS,
+    results: Path | None = None,
     *,
     only: str | None = None,
 ) -> Path:
     """Run the module's tests, or those that match the pattern `only`, and return the results file.
 
-    `parameters` may hold anything that pickles. Each run has its own folder in `results`.
+    `parameters` may hold anything that pickles. Each run has its own folder in `results`, which is
+    by default the folder in DISC_SIM_RESULTS, or else build/sim.
     """
     library = Library()
     library.define(_TOP, component)
@@ -55,6 +56,7 @@ def run_bench(
     files = {f"{name}.v": text for name, text in library.sources.items()}
     program = build_simulator(_TOP, files, ["clk", "rst", *ports])
     inputs = [name for name, member in ports.items() if member.flow == wiring.In]
+    results = results or Path(os.environ.get(RESULTS_VARIABLE) or "build/sim")
     folder = results / run_name(bench_module, (program.parent.name, parameters, only))
     return run_simulator(program, bench_module, folder, parameters or {}, inputs, only)
 

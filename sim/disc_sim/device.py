@@ -1,0 +1,153 @@
+"""The RTL in a simulator, as a `disc.device.Device`."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disc.config import Config
+from disc.device import DeviceOptions
+from disc.errors import DeviceError, UserError, unknown
+from disc.isa import registers
+from disc.isa.instructions import ADDRESS_BITS, Unit
+from disc.numbers.formats import round_up
+from disc_hw.axi import PAGE_BYTES
+from disc_sim import verilator
+from disc_sim.design import cached_verilog
+from disc_sim.fast import FastHarness
+from disc_sim.harness import Harness
+
+_HARNESSES = ("fast", "cocotb")
+_MOST_CYCLES = 1_000_000  # of latency, or for a beat
+
+# The watchdog's patience: more than a full queue of vector instructions takes without the bus.
+_QUIET_CYCLES = 20_000
+_QUIET_CYCLES_PER_ELEMENT = 8
+
+
+class SimulatedDevice:
+    """`disc_top` with a memory of `memory_bytes`, rounded up to whole pages, that starts as zeros.
+
+    Devices are independent, and run in parallel on separate threads. `close` may be called from
+    another thread, and ends a `wait_for_interrupt`.
+    """
+
+    def __init__(self, config: Config, memory_bytes: int, options: DeviceOptions | None = None) -> None:
+        options = options or DeviceOptions()
+        size = round_up(max(memory_bytes, 1), PAGE_BYTES)
+        _check(options, size)
+        # A missing tool is reported before the Verilog is generated.
+        verilator.find()
+        verilator.find_compiler()
+        self.base = options.base
+        self._patience = _QUIET_CYCLES + _QUIET_CYCLES_PER_ELEMENT * config.geometry.tile
+        self._lock, self._closing = threading.Lock(), False
+        self._harness: Harness | None
+        if options.harness == "fast":
+            self._harness = FastHarness(cached_verilog(config), config, size, options)
+        else:
+            from disc_sim.cocotb_harness import CocotbHarness  # cocotb is optional
+
+            self._harness = CocotbHarness(cached_verilog(config), config, size, options)
+
+    def write(self, address: int, data: NDArray[np.uint8]) -> None:
+        contents = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+        self._span(address, len(contents))[:] = contents
+
+    def read(self, address: int, size: int) -> NDArray[np.uint8]:
+        return self._span(address, size).copy()
+
+    def write_register(self, offset: int, value: int) -> None:
+        if not 0 <= value < 1 << 32:
+            raise ValueError(f"{value:#x} does not fit a register")
+        with self._open() as harness:
+            harness.write_register(_register(offset), int(value))
+
+    def read_register(self, offset: int) -> int:
+        with self._open() as harness:
+            return harness.read_register(_register(offset))
+
+    def wait_for_interrupt(self) -> None:
+        stray, deadline, multiplied = None, self._patience, None
+        while True:
+            with self._open() as harness:
+                progress = harness.advance()
+            stray = progress.stray_address if stray is None else stray
+            if progress.interrupt:
+                break
+            if progress.quiet_cycles < self._patience:
+                deadline, multiplied = self._patience, None
+            elif progress.quiet_cycles >= deadline:
+                # The array may work for longer than that without the bus.
+                before, multiplied = multiplied, self.read_register(registers.COUNTERS["lane_cycles"].offset)
+                if multiplied == before:
+                    break
+                deadline = progress.quiet_cycles + self._patience
+        if stray is not None:
+            raise DeviceError(f"the device touched bus address {stray:#x}, which is outside its memory")
+        if not progress.interrupt:
+            raise DeviceError(self._describe_hang(progress.quiet_cycles))
+
+    def close(self) -> None:
+        self._closing = True
+        with self._lock:
+            harness, self._harness = self._harness, None
+        if harness is not None:
+            harness.close()
+
+    @contextmanager
+    def _open(self) -> Iterator[Harness]:
+        if not self._closing:
+            with self._lock:
+                if self._harness is not None:
+                    yield self._harness
+                    return
+        raise DeviceError("the device is closed")
+
+    def _span(self, address: int, size: int) -> NDArray[np.uint8]:
+        with self._open() as harness:
+            if not 0 <= address <= address + size <= len(harness.memory):
+                raise ValueError(f"{size} bytes at {address:#x} are outside the device's memory")
+            return harness.memory[address : address + size]
+
+    def _describe_hang(self, cycles: int) -> str:
+        if not self.read_register(registers.STATUS.offset) & registers.Status.BUSY:
+            return "no interrupt will come, because no job is running"
+        waiting = self.read_register(registers.WAITING.offset)
+        queues = ", ".join(unit for bit, unit in enumerate(Unit) if waiting >> bit & 1) or "none"
+        return (
+            f"the device has made no progress for {cycles:,} cycles, at instruction "
+            f"{self.read_register(registers.POSITION.offset)}; queues that hold work: {queues}"
+        )
+
+
+def _register(offset: int) -> int:
+    if offset not in range(0, 1 << registers.REGISTER_ADDRESS_BITS, 4):
+        raise ValueError(f"{offset:#x} is not a register's offset")
+    return int(offset)
+
+
+def _check(options: DeviceOptions, size: int) -> None:
+    if options.harness not in _HARNESSES:
+        raise unknown("harness", options.harness, _HARNESSES)
+    for name, cycles in (("memory latency", options.memory_latency), ("beat time", options.beat_cycles)):
+        if not isinstance(cycles, int) or not 1 <= cycles <= _MOST_CYCLES:
+            raise UserError(f"the {name} is {cycles!r}; give 1 to {_MOST_CYCLES:,} whole cycles")
+    if options.base % PAGE_BYTES or not 0 <= options.base <= (1 << ADDRESS_BITS) - size:
+        raise UserError(
+            f"a memory of {size:,} bytes cannot start at {options.base:#x}; "
+            f"give a multiple of {PAGE_BYTES:,} that lets it end within 2**{ADDRESS_BITS} bytes"
+        )
+    if (window := options.waveform) and not 0 <= window.first_cycle <= window.last_cycle:
+        raise UserError(
+            f"the waveform's cycles are {window.first_cycle} to {window.last_cycle}; "
+            "give a first cycle of 0 or more, and a last that is not before it"
+        )
+    if options.harness == "cocotb":
+        if options.waveform:
+            raise UserError("the cocotb harness cannot record a window of cycles; use the fast harness")
+        if not (find_spec("cocotb") and find_spec("cocotbext") and find_spec("cocotbext.axi")):
+            raise UserError("the cocotb harness needs cocotb; run `pip install 'disc-accel[benches]'`")

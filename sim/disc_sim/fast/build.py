@@ -1,0 +1,48 @@
+"""Builds the shared library."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from amaranth import Shape
+from amaranth.lib.wiring import In
+
+from disc_hw.export import TOP
+from disc_sim import verilator
+from disc_sim.harness import top_ports
+
+_WRAPPER = "disc_harness"
+_SOURCES = ("harness.cpp", "axi_memory.h", "stalls.h")
+
+_VERILATOR_FLAGS = ("-O3", "--x-assign", "fast", "--x-initial", "unique", "--no-assert")
+_TRACE_FLAGS = ("--trace", "--trace-max-width", "65536")
+_OPTIMISATION = ("-O1", "-fvisibility=hidden")
+
+
+def build_library(design: Mapping[str, str], bus_bits: int, *, traced: bool) -> Path:
+    sources = {name: (Path(__file__).parent / name).read_text() for name in _SOURCES}
+    recipe = verilator.Recipe(
+        _WRAPPER,
+        {**design, f"{_WRAPPER}.v": _wrapper(bus_bits), **sources},
+        product="harness.so",
+        verilator_flags=_VERILATOR_FLAGS + (_TRACE_FLAGS if traced else ()),
+        optimisation=_OPTIMISATION,
+        link_flags=("-shared",),
+    )
+    return verilator.build(recipe)
+
+
+def _wrapper(bus_bits: int) -> str:
+    """The design behind a register on each input.
+
+    Verilator runs all logic that depends on an input at every call of `eval`, as well as after the
+    clock's edge, and nearly everything depends on `rst`. Behind registers it runs once a cycle.
+    """
+    ports, body, connections = ["input clk"], [], [".clk(clk)"]
+    for name, member in top_ports(bus_bits).items():
+        bits = f"[{Shape.cast(member.shape).width - 1}:0]"
+        ports.append(f"{'input' if member.flow == In else 'output'} {bits} {name}")
+        if member.flow == In:
+            body.append(f"reg {bits} held_{name} = 0; always @(posedge clk) held_{name} <= {name};")
+        connections.append(f".{name}({'held_' * (member.flow == In)}{name})")
+    lines = [f"module {_WRAPPER}({', '.join(ports)});", *body, f"{TOP} {TOP}({', '.join(connections)});"]
+    return "\n".join([*lines, "endmodule\n"])

@@ -1,0 +1,229 @@
+// A clock, a memory and a register master round the design. binding.py calls the functions at the end.
+//
+// The design's inputs pass through registers (see build.py). So before an edge, an input of `Vtop`
+// still shows what the design sees in this cycle, and what is then written to it holds for the next.
+#include <chrono>
+#include <cstdio>
+#include <memory>
+#include <utility>
+
+#include "Vtop.h"
+#include "axi_memory.h"
+#include "verilated.h"
+#if VM_TRACE
+#include "verilated_vcd_c.h"
+#endif
+
+struct Settings {
+  MemorySettings memory;
+  const char* waveform;
+  uint64_t first_cycle, last_cycle;
+};
+
+struct Progress {
+  uint64_t interrupt, quiet_cycles, strayed, stray_address;
+};
+
+namespace {
+
+constexpr int kResetCycles = 4;
+constexpr int kRegisterPatience = 100000;
+constexpr int kCyclesPerClockReading = 64;
+constexpr auto kMoment = std::chrono::milliseconds(50);  // how long Ctrl-C may have to wait
+
+std::unique_ptr<VerilatedContext> make_context() {
+  auto context = std::make_unique<VerilatedContext>();
+  context->threads(1);
+  context->randReset(2);  // RAMs start with noise, as real ones do
+  context->randSeed(1);
+  context->traceEverOn(VM_TRACE);
+  return context;
+}
+
+class Harness {
+ public:
+  explicit Harness(const Settings& settings)
+      : settings_(settings),
+        memory_(settings.memory),
+        stalls_(settings.memory.stalls, settings.memory.seed, 5),
+        context_(make_context()),
+        top_(context_.get(), "") {
+#if VM_TRACE
+    top_.trace(&trace_, 99);
+    trace_.open(settings.waveform);
+#endif
+    top_.m_axi_arready = top_.m_axi_rvalid = top_.m_axi_awready = top_.m_axi_wready = top_.m_axi_bvalid = 0;
+    top_.s_axil_arvalid = top_.s_axil_rready = top_.s_axil_awvalid = top_.s_axil_wvalid = top_.s_axil_bready = 0;
+    top_.m_axi_rid = top_.m_axi_bid = top_.s_axil_arprot = top_.s_axil_awprot = 0;
+    top_.s_axil_wstrb = 0xF;
+    top_.clk = 0;
+    top_.eval();
+    for (int cycle = 0; cycle < kResetCycles; ++cycle) {
+      top_.rst = cycle + 1 < kResetCycles;
+      clock();
+    }
+  }
+
+  ~Harness() {
+    Verilated::threadContextp(context_.get());  // the model may have been made on another thread
+    top_.final();
+#if VM_TRACE
+    trace_.close();
+#endif
+  }
+
+  void write_register(uint32_t offset, uint32_t value, bool starts_job) {
+    top_.s_axil_awaddr = offset;
+    top_.s_axil_wdata = value;
+    bool address = false, data = false, response = false;  // which have been transferred
+    for (int waited = 0; !response; ++waited) {
+      check_patience(waited, offset);
+      const uint8_t code = top_.s_axil_bresp;
+      const bool sent = address && data;
+      drive(address, top_.s_axil_awvalid, top_.s_axil_awready);
+      drive(data, top_.s_axil_wvalid, top_.s_axil_wready);
+      drive(response, top_.s_axil_bready, top_.s_axil_bvalid);
+      step();
+      if (starts_job && !sent && address && data) in_job_ = true;
+      if (response) check_response(code, "write", offset);
+    }
+  }
+
+  uint32_t read_register(uint32_t offset) {
+    top_.s_axil_araddr = offset;
+    bool address = false, response = false;
+    for (int waited = 0;; ++waited) {
+      check_patience(waited, offset);
+      const uint32_t value = top_.s_axil_rdata;
+      const uint8_t code = top_.s_axil_rresp;
+      drive(address, top_.s_axil_arvalid, top_.s_axil_arready);
+      drive(response, top_.s_axil_rready, top_.s_axil_rvalid);
+      step();
+      if (response) {
+        check_response(code, "read", offset);
+        return value;
+      }
+    }
+  }
+
+  Progress advance() {
+    const auto deadline = std::chrono::steady_clock::now() + kMoment;
+    while (!top_.irq && std::chrono::steady_clock::now() < deadline) {
+      for (int cycle = 0; cycle < kCyclesPerClockReading && !top_.irq; ++cycle) step();
+    }
+#if VM_TRACE
+    trace_.flush();
+#endif
+    const auto stray = std::exchange(memory_.stray_address, std::nullopt);
+    return {top_.irq, memory_.quiet_cycles(), stray.has_value(), stray.value_or(0)};
+  }
+
+  uint64_t job_cycles() const { return job_cycles_; }
+
+  // Runs `action`, and returns the text of its error if it has one.
+  template <typename Action>
+  const char* attempt(Action action) {
+    if (broken_) return error_.c_str();
+    Verilated::threadContextp(context_.get());
+    try {
+      action();
+      return nullptr;
+    } catch (const Refusal& refusal) {
+      error_ = refusal.what();
+    } catch (const std::exception& error) {
+      error_ = error.what();
+      broken_ = true;  // it stopped in the middle of a cycle
+    }
+    return error_.c_str();
+  }
+
+ private:
+  struct Refusal : std::runtime_error {
+    using std::runtime_error::runtime_error;
+  };
+
+  // Raises our half of a handshake, perhaps after a stall, and lowers it once the other half has met it.
+  void drive(bool& done, CData& ours, CData theirs) {
+    done |= ours && theirs;
+    ours = !done && (ours || stalls_.allow());
+  }
+
+  static std::string hex(uint32_t offset) {
+    char text[16];
+    std::snprintf(text, sizeof text, "0x%02x", offset);
+    return text;
+  }
+
+  static void check_patience(int waited, uint32_t offset) {
+    if (waited == kRegisterPatience) throw std::runtime_error("register " + hex(offset) + " does not answer");
+  }
+
+  static void check_response(uint8_t code, const std::string& access, uint32_t offset) {
+    if (code != 0) throw Refusal("the device refused to " + access + " register " + hex(offset));
+  }
+
+  void step() {
+    memory_.step(top_);
+    clock();
+    job_cycles_ += in_job_;
+    if (top_.irq) in_job_ = false;
+  }
+
+  void clock() {
+    top_.clk = 0;
+    top_.eval();
+    record(0);
+    top_.clk = 1;
+    top_.eval();
+    record(1);
+  }
+
+  // Cycle n of the jobs lasts from 10 n to 10 (n + 1) nanoseconds, and ends with its rising edge.
+  void record(int half) {
+#if VM_TRACE
+    if (in_job_ && settings_.first_cycle <= job_cycles_ && job_cycles_ <= settings_.last_cycle) {
+      trace_.dump(10 * job_cycles_ + 5 * (half + 1));
+    }
+#endif
+  }
+
+  const Settings settings_;
+  AxiMemory memory_;
+  Stalls stalls_;
+  const std::unique_ptr<VerilatedContext> context_;
+  Vtop top_;
+#if VM_TRACE
+  VerilatedVcdC trace_;
+#endif
+  bool in_job_ = false, broken_ = false;
+  uint64_t job_cycles_ = 0;
+  std::string error_;
+};
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+void* disc_open(const Settings* settings) { return new Harness(*settings); }
+
+void disc_close(void* handle) { delete static_cast<Harness*>(handle); }
+
+uint64_t disc_job_cycles(void* handle) { return static_cast<Harness*>(handle)->job_cycles(); }
+
+const char* disc_write_register(void* handle, uint32_t offset, uint32_t value, uint32_t starts_job) {
+  Harness& harness = *static_cast<Harness*>(handle);
+  return harness.attempt([&] { harness.write_register(offset, value, starts_job); });
+}
+
+const char* disc_read_register(void* handle, uint32_t offset, uint32_t* value) {
+  Harness& harness = *static_cast<Harness*>(handle);
+  return harness.attempt([&] { *value = harness.read_register(offset); });
+}
+
+const char* disc_advance(void* handle, Progress* progress) {
+  Harness& harness = *static_cast<Harness*>(handle);
+  return harness.attempt([&] { *progress = harness.advance(); });
+}
+}
+#pragma GCC visibility pop
