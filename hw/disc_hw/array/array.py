@@ -29,9 +29,12 @@ class Array(wiring.Component):
 
     Throughput: `matmul` takes rows·slots·chunks cycles. For `score` and `mix`, each lane takes
     `chunks` cycles for each kept key of its own (at least one key a row) and may run `slack` rows
-    ahead of the slowest. Latency: at most `overhead` cycles more.
+    ahead of the slowest, less those issued in the last ROUND_TRIP cycles, which are in the pipeline.
+    Latency: at most `overhead` cycles more.
     Back-pressure: `command` is taken when the array is idle.
     """
+
+    ROUND_TRIP = 16
 
     command: stream.Interface
     done: Signal

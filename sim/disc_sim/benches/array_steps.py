@@ -1,0 +1,199 @@
+"""Commands for the array's bench, each with its buffers' contents and what golden expects."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from disc.golden import attention, vector
+from disc.isa import instructions as isa
+from disc.isa.buffers import Buffer, Geometry
+from disc.isa.hashes import HASHES
+from disc.numbers import formats
+from disc.numbers.formats import GROUP, INT8_MAX, KEY_BLOCK, Floats, Integers, ceil_div
+from disc_sim.benches.buffers import to_words
+
+MASK_KINDS = ("none", "random", "sparse", "empty", "one_hot")
+LONGEST_REDUCTION = 4608  # DiT-XL's second feed-forward layer
+
+
+@dataclass(frozen=True)
+class Operands:
+    """Rows of int8 values, with an exponent for each group."""
+
+    values: Integers
+    exponents: Integers
+
+    @property
+    def floats(self) -> Floats:
+        return np.ldexp(self.values, self.exponents.repeat(GROUP, axis=1)).astype(np.float32)
+
+    def words(self, width: int, chunks: range) -> Any:
+        """By row and chunk."""
+        values = np.array(to_words(self.values.reshape(-1, GROUP), 8), object)
+        groups = values + (self.exponents.ravel().astype(object) << 8 * GROUP)
+        groups = groups.reshape(len(self.values), -1, width // GROUP)[:, chunks]
+        words = to_words(groups.reshape(-1, width // GROUP), 8 * GROUP + formats.GROUP_EXPONENT_BITS)
+        return np.array(words, object).reshape(len(self.values), -1)
+
+
+@dataclass
+class Step:
+    instruction: isa.Instruction
+    rows: int
+    fields: dict[str, int]
+    banks: Any
+    """Words by column (slot·lanes + bank) and chunk."""
+    buffers: dict[Buffer, list[int]]
+    kept: Any
+    """By row and column."""
+    results: Any = None
+    """Codes by row, as they lie in RESULTS; -1 where anything may lie."""
+    block_state: attention.RowState | None = None
+    counters: dict[str, int] = field(default_factory=dict)
+
+
+class Script:
+    def __init__(self, geometry: Geometry, seed: int) -> None:
+        self._geometry, self._random = geometry, np.random.default_rng(seed)
+
+    def matmul(self) -> Iterator[Step]:
+        geometry = self._geometry
+        columns = geometry.lanes * self._up_to(min(geometry.tile_columns // geometry.lanes, 9))
+        length = geometry.width * self._up_to(6)
+        limit = int(self._random.choice([0, formats.LINEAR_LIMIT]))
+        rows = self._up_to(geometry.tile_rows)
+        yield from self._matmul(self._operands(rows, length, limit), self._operands(columns, length, 0))
+
+    def full_matmul(self) -> Iterator[Step]:
+        geometry = self._geometry
+        operands = self._operands(geometry.tile_rows, 2 * geometry.width, formats.LINEAR_LIMIT)
+        yield from self._matmul(operands, self._operands(geometry.tile_columns, 2 * geometry.width, 0))
+
+    def extreme_matmul(self) -> Iterator[Step]:
+        """The largest sums of both signs, and one in which huge terms cancel and leave a small one."""
+        length = formats.round_up(LONGEST_REDUCTION, 2 * self._geometry.width)
+        rows = min(self._geometry.tile_rows, 3)
+        values = np.full((3, length), INT8_MAX) * np.array([[-1], [1], [1]])
+        exponents = np.full((3, length // GROUP), formats.LINEAR_LIMIT)
+        values[2, length // 2 :] *= -1
+        exponents[2, [0, -1]], values[2, 0] = 0, 126
+        weights = np.resize([INT8_MAX, -INT8_MAX - 1], (self._geometry.lanes, 1)).repeat(length, axis=1)
+        yield from self._matmul(
+            Operands(values[:rows], exponents[:rows]), Operands(weights, 0 * weights[:, ::GROUP])
+        )
+
+    def _matmul(self, operands: Operands, weights: Operands) -> Iterator[Step]:
+        (rows, length), columns, width = operands.values.shape, len(weights.values), self._geometry.width
+        slots = columns // self._geometry.lanes
+        exact = operands.floats.astype(np.int64) @ weights.values.T
+        for chunks, ends in self._split(length, rows, slots):
+            buffers = {Buffer.OPERANDS: operands.words(width, chunks).ravel().tolist()}
+            fields = dict(chunks=len(chunks), slots=slots, **ends)
+            step = Step(
+                isa.MATMUL, rows, fields, weights.words(width, chunks), buffers, np.ones(exact.shape, bool)
+            )
+            if ends["last"]:
+                step.results = self._padded(
+                    formats.encode_reals(vector.from_integer(exact, formats.SUM_SHIFT))
+                )
+            yield step
+
+    def attend(
+        self, hash_name: str, mask_kind: str, count: int | None = None, extreme: bool = False
+    ) -> Iterator[Step]:
+        """One block of `count` keys. With `extreme`, equal scores meet the largest values."""
+        geometry, random = self._geometry, self._random
+        count = count or int(
+            random.choice([1, *random.integers(1, 65, 4), random.integers(65, KEY_BLOCK + 1)])
+        )
+        places, span = self._places(hash_name, count)
+        slots, length = span // geometry.lanes, geometry.width * self._up_to(3)
+        widest = formats.round_up(max(span, length), geometry.result_width)
+        rows = self._up_to(min(geometry.tile // widest, geometry.tile_rows, 2 * geometry.slack + 3))
+        if widest > geometry.tile:
+            rows, length = 1, geometry.width
+
+        # Every place holds something, as the banks keep old words where the block has no key.
+        limit = int(random.choice([0, 1, formats.QUERY_KEY_LIMIT]))
+        queries, keys = self._operands(rows, length, limit), self._operands(span, length, limit)
+        values = self._operands(span, length, formats.VALUE_LIMIT)
+        if extreme:
+            queries.values[:] = 0
+            values.values[:], values.exponents[:] = (
+                np.resize([-INT8_MAX, INT8_MAX], length),
+                formats.VALUE_LIMIT,
+            )
+        shift = int(random.choice([0, formats.MAX_SCORE_SHIFT, *(random.integers(5, 12, 6) + 2 * limit)]))
+
+        present = np.isin(np.arange(KEY_BLOCK), places)
+        masks = self._masks(mask_kind, rows, places)
+        kept = (masks & present)[:, :span]
+        scores, saturations = attention.score(queries.floats, keys.floats[places], shift, kept[:, places])
+        sums, state = attention.mix(scores, values.floats[places])
+        masked, export = int(mask_kind != "none"), int(random.integers(2))
+        buffers = {Buffer.KEYS: to_words([present * 1], 1), Buffer.MASKS: to_words(masks * 1, 1) * masked}
+        common = dict(slots=slots, masked=masked, shift=shift)
+
+        for chunks, ends in self._split(length, rows, slots):
+            fields = dict(chunks=len(chunks), export=export & ends["last"], **ends, **common)
+            operands = {Buffer.OPERANDS: queries.words(geometry.width, chunks).ravel().tolist()}
+            step = Step(isa.SCORE, rows, fields, keys.words(geometry.width, chunks), buffers | operands, kept)
+            if ends["last"]:
+                step.counters = dict(saturations=saturations, pairs_kept=int(kept.sum()) * masked)
+            if fields["export"]:
+                placed = np.zeros(kept.shape, np.int64)
+                placed[:, places] = scores.view(np.uint16)
+                step.results = self._padded(np.where(kept, placed, -1))
+            yield step
+
+        for chunks, _ in self._split(length, rows, slots):
+            results = self._padded(
+                formats.encode_reals(sums[:, chunks.start * geometry.width : chunks.stop * geometry.width])
+            )
+            if rows * (results.shape[1] + geometry.result_width) <= geometry.tile and random.integers(2):
+                results = np.pad(results, ((0, 0), (0, geometry.result_width)), constant_values=-1)
+            fields = dict(chunks=len(chunks), pitch=results.shape[1] // geometry.result_width, **common)
+            yield Step(
+                isa.MIX, rows, fields, values.words(geometry.width, chunks), buffers, kept, results, state
+            )
+
+    def _places(self, hash_name: str, count: int) -> tuple[Integers, int]:
+        """Each key's column, and how many columns the block spans."""
+        lanes = self._geometry.lanes
+        slot_bits = (ceil_div(count, lanes) - 1).bit_length()
+        multiplier = int(self._random.integers(128)) * 2 + 1
+        bank, slot = HASHES[hash_name](np.arange(count), lanes.bit_length() - 1, slot_bits, multiplier)
+        return slot * lanes + bank, lanes << slot_bits
+
+    def _masks(self, kind: str, rows: int, places: Integers) -> Any:
+        """By row and column. Columns without a key hold noise."""
+        density = {"none": 1, "random": self._random.random((rows, 1)), "sparse": 0.08}.get(kind, 0)
+        masks = self._random.random((rows, KEY_BLOCK)) < 0.5
+        masks[:, places] = self._random.random((rows, len(places))) < density
+        if kind == "one_hot":
+            masks[np.arange(rows), self._random.choice(places, rows)] = True
+        return masks
+
+    def _split(self, length: int, rows: int, slots: int) -> Iterator[tuple[range, dict[str, int]]]:
+        """Runs of chunks that fit the buffers, with the `first` and `last` of each."""
+        geometry = self._geometry
+        most = min(geometry.bank_words // slots, geometry.shape(Buffer.OPERANDS).words // rows)
+        start, total = 0, length // geometry.width
+        while start < total:
+            stop = start + self._up_to(min(most, total - start))
+            yield range(start, stop), dict(first=int(start == 0), last=int(stop == total))
+            start = stop
+
+    def _up_to(self, most: int) -> int:
+        most = max(most, 1)
+        return int(self._random.choice([1, most, *self._random.integers(1, most + 1, 3)]))
+
+    def _operands(self, rows: int, length: int, limit: int) -> Operands:
+        values = self._random.integers(-INT8_MAX, INT8_MAX + 1, (rows, length))
+        return Operands(values, self._random.integers(0, limit + 1, (rows, length // GROUP)))
+
+    def _padded(self, codes: Any) -> Integers:
+        padding = ((0, 0), (0, -codes.shape[1] % self._geometry.result_width))
+        return np.pad(codes.astype(np.int64), padding, constant_values=-1)

@@ -1,0 +1,325 @@
+"""The sequencer against an interpreter of the ISA, with units that take random times.
+
+The units track which instruction wrote each part of each buffer. A reader must find there the one
+that program order gives it, from the cycle in which it is taken to its `done`.
+"""
+
+import random
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+import cocotb
+from cocotb.triggers import ClockCycles, RisingEdge
+
+from disc.isa import instructions as isa
+from disc.isa.buffers import INSTRUCTION_BYTES, Buffer
+from disc.isa.instructions import Instruction, Unit
+from disc.isa.registers import Fault
+from disc_hw.control.queues import QUEUE_DEPTH
+from disc_hw.dma import FETCH_INSTRUCTIONS
+from disc_hw.ports import command_layout
+from disc_sim.benches.bench import Pulses, parameters, start, until
+from disc_sim.benches.streams import Sink
+
+_WRAP = 2**isa.ADDRESS_BITS
+_QUEUED = [instruction for instruction in isa.INSTRUCTIONS.values() if instruction.unit]
+_ROWS = 1  # the register that holds a legal number of rows
+
+
+@dataclass(eq=False)
+class _Job:
+    """One queued instruction, as program order has it."""
+
+    instruction: Instruction
+    word: int
+    rows: int
+    address: int
+    sources: dict[Buffer, "_Job | None"]
+    writes: list[Buffer]
+    after: list["_Job"]
+    parts: Any = None
+    done: bool = False
+
+    @property
+    def count(self) -> int:
+        """What the mock of the vector unit reports after this job."""
+        return self.address % 2**isa.ROW_COUNT_BITS
+
+
+@dataclass
+class _Interpreter:
+    registers: list[int] = field(default_factory=lambda: [0] * isa.REGISTERS)
+    writers: dict[Buffer, list[_Job]] = field(default_factory=lambda: {buffer: [] for buffer in Buffer})
+    count: int = 0
+
+    def run(self, program: list[int]) -> tuple[list[_Job], Fault, int]:
+        """The queued instructions, why the program stopped, and where."""
+        jobs: list[_Job] = []
+        position, fenced = 0, []
+        while True:
+            word = program[position]
+            instruction, scalar = isa.INSTRUCTIONS.get(word % 2**isa.OPCODE_BITS), isa.COMPUTE.decode(word)
+            a, b, constant = self.registers[scalar["a"]], self.registers[scalar["b"]], scalar["constant"]
+            results = {
+                isa.COMPUTE: a % 2**isa.MULTIPLICAND_BITS * scalar["factor"] + b + constant,
+                isa.LIMIT: min((a - b) % _WRAP, constant),
+                isa.COUNT: self.count,
+            }
+            if instruction is None or (instruction.unit and not 0 < a < 2**isa.ROW_COUNT_BITS):
+                return jobs, Fault.ILLEGAL_INSTRUCTION, position
+            if instruction is isa.HALT:
+                return jobs, Fault.NONE, position
+            position = constant if instruction is isa.BRANCH and a < b else position + 1
+            if instruction in results and scalar["result"]:
+                self.registers[scalar["result"]] = results[instruction] % _WRAP
+            elif instruction is isa.BARRIER:
+                fenced = [job for job in jobs if job.instruction.unit is Unit.STORE]
+            elif instruction.unit:
+                jobs.append(self._queue(instruction, word, a, b))
+                if instruction.decode(word).get("fence"):
+                    jobs[-1].after, fenced = fenced, []
+
+    def _queue(self, instruction: Instruction, word: int, rows: int, address: int) -> _Job:
+        fields = instruction.decode(word)
+
+        def used(uses: tuple[isa.Use, ...]) -> list[Buffer]:
+            return [
+                use.buffer
+                for use in uses
+                if fields.get(use.when or "", 1) and not fields.get(use.unless or "")
+            ]
+
+        def source(buffer: Buffer) -> _Job | None:
+            age = fields["age"] if buffer is Buffer.BANKS else 0
+            return self.writers[buffer][-1 - age] if age < len(self.writers[buffer]) else None
+
+        sources = {buffer: source(buffer) for buffer in used(instruction.reads)}
+        job = _Job(instruction, word, rows, address, sources, used(instruction.writes), [])
+        for buffer in job.writes:
+            self.writers[buffer].append(job)
+        if instruction.unit is Unit.VECTOR:
+            self.count = job.count
+        return job
+
+
+class _Bench:
+    def __init__(self, dut: Any, seed: int) -> None:
+        self.paces = dict.fromkeys(Unit, 0.5)
+        """The chance in each cycle that a unit finishes its oldest job."""
+        self.running: dict[Unit, deque[_Job]] = {unit: deque() for unit in Unit}
+        self.waiting: dict[Unit, deque[_Job]] = {unit: deque() for unit in Unit}
+        self.random = random.Random(seed)
+        self._dut, self._geometry = dut, parameters()["config"].geometry
+        self._interpreter = _Interpreter()
+        self._contents: dict[tuple[Buffer, int], _Job] = {}
+        self._memory: dict[int, int] = {}
+        self._expected = (Fault.NONE, 0)
+        self._finished = Pulses(dut, "finished")
+        cocotb.start_soon(self._serve_fetches())
+        for unit in Unit:
+            cocotb.start_soon(self._act_as(unit))
+
+    async def begin(self, program: list[int]) -> None:
+        address = self.random.randrange(2**30) * INSTRUCTION_BYTES
+        self._memory = {address + INSTRUCTION_BYTES * index: word for index, word in enumerate(program)}
+        jobs, fault, position = self._interpreter.run(program)
+        self._expected = (fault, position)
+        for unit in Unit:
+            self.waiting[unit] = deque(job for job in jobs if job.instruction.unit is unit)
+        self._finished.cycles.clear()
+        self._dut.program.value, self._dut.start.value = address, 1
+        await RisingEdge(self._dut.clk)
+        self._dut.start.value = 0
+
+    async def end(self) -> Fault:
+        """Wait until the sequencer is idle, with no job left running."""
+        await self._finished.reach(1, patience=200_000)
+        assert not any(self.running.values()) and not self._dut.waiting.value
+        await ClockCycles(self._dut.clk, 2)
+        assert not self._dut.busy.value and len(self._finished.cycles) == 1
+        return Fault(int(self._dut.fault.value))
+
+    async def finish(self) -> None:
+        assert (await self.end(), int(self._dut.position.value)) == self._expected
+        assert not any(self.waiting.values())
+
+    async def run(self, program: list[int]) -> None:
+        await self.begin(program)
+        await self.finish()
+
+    def queued(self, instruction: Instruction, **fields: int) -> int:
+        """With random fields, unless given."""
+        chosen = {name: self.random.getrandbits(bits) for name, bits in instruction.fields.items()}
+        if instruction is isa.LOAD_INDICES:  # a command has one part of each buffer, here the new one
+            chosen["indexed"] = 0
+        if "age" in chosen:
+            chosen["age"] %= self._geometry.bank_parts
+        return instruction.encode(**(chosen | {"rows": _ROWS} | fields))
+
+    async def _serve_fetches(self) -> None:
+        dut, requests = self._dut, Sink(self._dut, "fetch", stall=0.5)
+        while True:
+            (address,) = await requests.receive(1, patience=10**9)
+            for index in range(FETCH_INSTRUCTIONS):
+                while self.random.random() < 0.3:
+                    await RisingEdge(dut.clk)
+                dut.fetched_valid.value = 1
+                dut.fetched.value = self._memory.get(address + index * INSTRUCTION_BYTES, 0)
+                await RisingEdge(dut.clk)
+                dut.fetched_valid.value = 0
+
+    async def _act_as(self, unit: Unit) -> None:
+        dut, running, edge = self._dut, self.running[unit], RisingEdge(self._dut.clk)
+        commands, done = Sink(dut, f"{unit}__command", stall=0.3), dut[f"{unit}__done"]
+        while True:
+            await edge
+            while commands.items:
+                running.append(self._take(unit, commands.items.pop(0)))
+            done.value = finishes = bool(running) and self.random.random() < self.paces[unit]
+            if finishes:
+                job = running.popleft()
+                self._check_sources(job)
+                job.done = True
+                if unit is Unit.VECTOR:
+                    dut.count.value = job.count
+
+    def _take(self, unit: Unit, bits: int) -> _Job:
+        assert self.waiting[unit], f"{unit} got a command that the program does not have"
+        job, command = self.waiting[unit].popleft(), command_layout(self._geometry, unit).from_bits(bits)
+        assert (command.instruction.as_bits(), command.rows, command.address) == (
+            job.word,
+            job.rows,
+            job.address,
+        )
+        assert all(store.done for store in job.after), f"{job.instruction.name} passed its fence"
+        job.parts = command.part
+        self._check_sources(job)
+        for buffer in job.writes:
+            place = (buffer, job.parts[buffer.value])
+            assert place not in self._contents or self._contents[place].done, f"two writers in {place}"
+            self._contents[place] = job
+        return job
+
+    def _check_sources(self, job: _Job) -> None:
+        for buffer, writer in job.sources.items():
+            found = self._contents.get((buffer, job.parts[buffer.value]))
+            assert found is writer, f"{job.instruction.name} finds the wrong data in {buffer}"
+            assert writer is None or writer.done, f"{job.instruction.name} reads {buffer} too early"
+
+
+def _set(register: int, value: int) -> int:
+    return isa.COMPUTE.encode(result=register, constant=value)
+
+
+def _preamble() -> list[int]:
+    """Registers are not reset."""
+    return [_set(register, register) for register in range(isa.REGISTERS)]
+
+
+async def _start(dut: Any, seed: int) -> _Bench:
+    await start(dut)
+    return _Bench(dut, seed)
+
+
+@cocotb.test()
+async def computes(dut: Any) -> None:
+    """Each result shows as the address of a command."""
+    bench = await _start(dut, 1)
+    choose, program = bench.random, _preamble()
+
+    def number() -> int:
+        corners = [0, 1, 2**isa.MULTIPLICAND_BITS - 1, 2**isa.MULTIPLICAND_BITS, _WRAP // 2, _WRAP - 1]
+        return choose.choice(
+            [choose.choice(corners), choose.getrandbits(choose.randint(1, isa.ADDRESS_BITS))]
+        )
+
+    for _ in range(300):
+        a, b, result = (
+            choose.randrange(isa.REGISTERS),
+            choose.randrange(isa.REGISTERS),
+            choose.randrange(isa.REGISTERS),
+        )
+        result = 0 if result == _ROWS else result
+        instruction = choose.choice([isa.COMPUTE, isa.COMPUTE, isa.LIMIT, isa.COUNT])
+        program += [instruction.encode(a=a, b=b, result=result, factor=number(), constant=number())]
+        program += [isa.BRANCH.encode(a=result, b=b, constant=len(program) + 2)] * choose.randrange(2)
+        program += [bench.queued(isa.LIST, address=result)]
+    await bench.run([*program, isa.HALT.encode()])
+
+
+@cocotb.test()
+async def keeps_program_order(dut: Any) -> None:
+    """Loops shorter and longer than the cache, in one job after another, each unit in turn the slowest."""
+    bench = await _start(dut, 2)
+    cache = parameters()["config"].geometry.cached_instructions
+    for slowest in [*Unit, *Unit]:
+        bench.paces = {unit: 0.02 if unit is slowest else bench.random.choice([0.1, 1]) for unit in Unit}
+        program = [*_preamble(), _set(_ROWS, bench.random.choice([1, 2**isa.ROW_COUNT_BITS - 1])), _set(2, 0)]
+        top = len(program)
+        for _ in range(bench.random.choice([cache // 4, cache + 9])):
+            program += [isa.BARRIER.encode()] * (bench.random.random() < 0.1)
+            unit = bench.random.choice([Unit.LOAD, *Unit])
+            program += [bench.queued(bench.random.choice([each for each in _QUEUED if each.unit is unit]))]
+        program += [isa.COMPUTE.encode(result=2, b=2, constant=1), isa.BRANCH.encode(a=2, b=3, constant=top)]
+        await bench.run([*program, isa.HALT.encode()])
+
+
+async def _check_stall(
+    bench: _Bench, dut: Any, body: list[int], stopped: Unit, left: dict[Unit, int]
+) -> None:
+    """While the `stopped` unit finishes nothing, just the given numbers of commands are held back."""
+    bench.paces[stopped] = 0
+    await bench.begin([*_preamble(), *body, isa.HALT.encode()])
+    await ClockCycles(dut.clk, 600)
+    assert {unit: len(jobs) for unit, jobs in bench.waiting.items() if jobs} == left
+    assert dut.busy.value and int(dut.waiting.value) >> list(Unit).index(stopped) & 1
+    bench.paces[stopped] = 0.5
+    await bench.finish()
+
+
+@cocotb.test()
+async def loads_ahead_into_the_other_part(dut: Any) -> None:
+    bench = await _start(dut, 3)
+    load = bench.queued(isa.LOAD_OPERANDS, indexed=0)
+    body = [load, bench.queued(isa.MATMUL), load, bench.queued(isa.LIST), load]
+    await _check_stall(bench, dut, body, Unit.ARRAY, {Unit.LOAD: 1})
+
+
+@cocotb.test()
+async def fences_only_after_a_barrier(dut: Any) -> None:
+    bench = await _start(dut, 4)
+    plain, fenced = (bench.queued(isa.LOAD_BIAS, indexed=0, fence=fence) for fence in (0, 1))
+    body = [bench.queued(isa.STORE_REALS), fenced, isa.BARRIER.encode(), plain, fenced]
+    await _check_stall(bench, dut, body, Unit.STORE, {Unit.LOAD: 1})
+
+
+@cocotb.test()
+async def waits_for_a_full_queue(dut: Any) -> None:
+    bench = await _start(dut, 5)
+    body = [*[bench.queued(isa.MEASURE)] * (QUEUE_DEPTH + 1), bench.queued(isa.LOAD_KEYS)]
+    await _check_stall(bench, dut, body, Unit.VECTOR, {Unit.VECTOR: 1, Unit.LOAD: 1})
+
+
+@cocotb.test()
+async def refuses_illegal_instructions(dut: Any) -> None:
+    bench = await _start(dut, 6)
+    bench.paces = dict.fromkeys(Unit, 0.03)
+    illegal = [opcode for opcode in range(2**isa.OPCODE_BITS) if opcode not in isa.INSTRUCTIONS]
+    illegal += [bench.queued(isa.COPY, rows=register) for register in (0, 2)]
+    for word in [*illegal, isa.HALT.encode()]:
+        before = [_set(_ROWS, 1), _set(2, 2**isa.ROW_COUNT_BITS + 1), bench.queued(isa.LIST, address=0)]
+        await bench.run([*before, word, bench.queued(isa.LIST, address=0)])
+
+
+@cocotb.test()
+async def stops_on_a_bus_error(dut: Any) -> None:
+    bench = await _start(dut, 7)
+    await bench.begin([*_preamble(), *[bench.queued(isa.MEASURE)] * 100, isa.HALT.encode()])
+    await until(dut, lambda: len(bench.waiting[Unit.VECTOR]) < 90, "some commands")
+    dut.bus_error.value = 1
+    await RisingEdge(dut.clk)
+    dut.bus_error.value = 0
+    assert await bench.end() == Fault.BUS_ERROR
+    assert len(bench.waiting[Unit.VECTOR]) > 80
+    await bench.run([bench.queued(isa.MEASURE), isa.HALT.encode()])

@@ -1,0 +1,24 @@
+import pytest
+
+from disc.config import KIB, PRESETS, Config
+from disc_hw.array import Array
+from disc_sim.benches.runner import run_bench
+
+# Words of three groups, which the reducer takes in pieces, and results wider than the lanes.
+ODD = Config(lanes=2, width=24, vector_width=16, slack=2, memory=48 * KIB)
+MORE_LANES_THAN_VECTOR = Config(lanes=32, width=8, vector_width=8, slack=4, memory=64 * KIB)
+
+
+@pytest.mark.parametrize(
+    ("config", "repeats"),
+    [
+        pytest.param(PRESETS["tiny"], 5, id="tiny"),
+        pytest.param(ODD, 3, id="odd"),
+        pytest.param(PRESETS["small"], 3, id="small", marks=pytest.mark.slow),
+        pytest.param(MORE_LANES_THAN_VECTOR, 3, id="many lanes", marks=pytest.mark.slow),
+    ],
+)
+def test_array_matches_golden(config, repeats):
+    array = Array(config.geometry)
+    settings = {"config": config, "repeats": repeats, "overhead": array.overhead}
+    run_bench(array, "disc_sim.benches.array", settings)
