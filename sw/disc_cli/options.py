@@ -123,7 +123,7 @@ def _picture(parser: argparse.ArgumentParser) -> None:
     subject("--prompt", metavar="TEXT", help="what a text model draws")
     subject("--prompt-embeds", type=_path, metavar="FILE", help="an encoded prompt, as safetensors")
     add("--seed", type=_whole(0, 2**64 - 1), default=0, metavar="N", help="default: 0")
-    add("--steps", type=_whole(1), default=20, metavar="N", help="default: 20")
+    add("--steps", type=_whole(1, 10_000), default=20, metavar="N", help="default: 20")
     add("--guidance", type=_guidance, metavar="G", help="above 1, both branches run (default: the model's)")
     add("--height", type=_whole(1), metavar="H", help="in pixels (default: the model's)")
     add("--width", type=_whole(1), metavar="W", help="in pixels (default: the model's)")

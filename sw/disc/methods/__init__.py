@@ -3,7 +3,7 @@
 To add one, write a module with `SETTINGS` and `step`, and list it in `METHODS`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,11 +30,12 @@ class Method:
 
 def load_method(name_or_file: str | Path, settings: Mapping[str, Any] | None = None) -> Method:
     """A method by name or from a TOML file. `settings` override the file's."""
-    overrides = dict(_flatten(settings or {}))
+    overrides = _flatten(settings or {})
     if not str(name_or_file).lower().endswith(".toml"):
         return _checked(name_or_file, overrides)
-    stored = dict(_flatten(read_toml(name_or_file, "method file")))
+    table = read_toml(name_or_file, "method file")
     try:
+        stored = _flatten(table)
         version = stored.pop("version", FILE_VERSION)
         if str(version) != str(FILE_VERSION):
             raise UserError(f"version {version!r} is unknown; this release reads version {FILE_VERSION}")
@@ -46,13 +47,15 @@ def load_method(name_or_file: str | Path, settings: Mapping[str, Any] | None = N
     return _checked(method.name, {**method.values, **overrides})
 
 
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         dotted = prefix + str(key).strip().lower()
-        if isinstance(value, Mapping):
-            yield from _flatten(value, dotted + ".")
-        else:
-            yield dotted, value
+        entries = _flatten(value, dotted + ".") if isinstance(value, Mapping) else {dotted: value}
+        if repeated := flat.keys() & entries.keys():
+            raise UserError(f"{min(repeated)} is set twice; keep one")
+        flat |= entries
+    return flat
 
 
 def _checked(given_name: object, given: Mapping[str, Any]) -> Method:

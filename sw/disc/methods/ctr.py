@@ -6,7 +6,7 @@ from disc.operators import Step
 THRESHOLD = Setting("ctr.threshold", least=0)
 SETTINGS = (PERIOD, THRESHOLD)
 
-DEFAULT_TRAVEL = 1.5
+DEFAULT_TRAVEL = 2.0
 """The default threshold is this over the step count: a latent's journey is shared among the steps."""
 
 

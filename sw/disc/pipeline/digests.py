@@ -16,7 +16,7 @@ def digest_arrays(arrays: Mapping[str, NDArray[Any]], text: str = "") -> str:
     hashed = hashlib.sha256(text.encode())
     for name in sorted(arrays):
         hashed.update(f"{name} {arrays[name].dtype} {arrays[name].shape}".encode())
-        hashed.update(np.ascontiguousarray(arrays[name]))
+        hashed.update(np.ascontiguousarray(arrays[name]).data)
     return hashed.hexdigest()
 
 
@@ -51,5 +51,5 @@ def _sample(content: Any, most: int | None) -> Any:
 def _digest(contents: Iterable[NDArray[np.uint8]]) -> str:
     hashed = hashlib.sha256()
     for content in contents:
-        hashed.update(np.ascontiguousarray(content))
+        hashed.update(np.ascontiguousarray(content).data)
     return hashed.hexdigest()

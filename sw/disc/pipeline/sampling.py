@@ -1,7 +1,8 @@
 """The sampler's loop, on the host."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -25,15 +26,11 @@ class Sampler:
         self._takes_variance = learned and isinstance(scheduler, DDPMScheduler | DDPMParallelScheduler)
         if learned and not self._takes_variance:
             changes["variance_type"] = None  # or DPM-Solver would keep three channels of any latent
-        self._scheduler = type(scheduler).from_config({**scheduler.config, **changes})
-        if steps < 1:
-            raise UserError(f"{steps} steps draw nothing; give 1 or more")
-        try:
+        kind: Any = type(scheduler)
+        self._scheduler: Any = kind.from_config(scheduler.config, **changes)
+        self._steps = steps
+        with self._refusals():
             self._scheduler.set_timesteps(steps)
-        except (ValueError, IndexError, TypeError) as error:
-            raise UserError(
-                f"{type(scheduler).__name__} cannot take {steps} steps ({first_line(error)}); try fewer"
-            ) from None
         self.timesteps: list[float] = self._scheduler.timesteps.tolist()
         """One for each forward pass. Some samplers take more of those than steps."""
 
@@ -58,13 +55,24 @@ class Sampler:
         for timestep in scheduler.timesteps[:passes]:
             outputs = predict(scale(latent, timestep)[0].numpy(), float(timestep))
             prediction = torch.from_numpy(self._combine(outputs, shape[0], guidance))[None]
-            latent = scheduler.step(prediction, timestep, latent, return_dict=False, **options)[0].float()
+            with self._refusals():
+                latent = scheduler.step(prediction, timestep, latent, return_dict=False, **options)[0].float()
             if not latent.isfinite().all():
                 raise UserError(
                     f"the latent is not finite after timestep {float(timestep):g}; lower the guidance, "
                     "or check that the sampler suits the model and the step count"
                 )
         return latent.numpy()
+
+    @contextmanager
+    def _refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # also from the schedulers that are not for pictures
+            raise UserError(
+                f"{type(self._scheduler).__name__} cannot take {self._steps} steps ({first_line(error)}); "
+                "change the count, or the model's scheduler_config.json"
+            ) from None
 
     def _combine(self, outputs: Sequence[Floats], channels: int, guidance: float) -> Floats:
         """Guidance acts on the mean alone. A learned variance is the conditional branch's."""
@@ -75,7 +83,7 @@ class Sampler:
             )
         if len(outputs) > 1:
             null = outputs[1][:channels]
-            mean = null + np.float32(guidance) * (mean - null)
+            mean = (null + guidance * (mean - null)).astype(np.float32)
         if not self._takes_variance:
             return mean
         if not len(variance):

@@ -48,9 +48,9 @@ class Folder:
     def name(self) -> str:
         return str(self.path)
 
-    @cached_property
+    @property
     def files(self) -> list[str]:
-        found = [*self.path.glob("*"), *self.path.glob("*/*")]
+        found = [*self.path.glob("*"), *self.path.glob("[!.]*/*")]
         return sorted(path.relative_to(self.path).as_posix() for path in found if path.is_file())
 
     def fetch(self, files: list[str]) -> Path:
@@ -155,9 +155,15 @@ class Component:
                 sets.setdefault(next(filter(None, match.groups()), None), []).append(file)
         for variant in (*VARIANTS, *sets):
             if tensors := [file for file in sets.get(variant, []) if file.endswith(".safetensors")]:
+                self._check_shards(sets[variant])
                 folder = self.fetch(["config.json", *sets[variant]])
                 return [folder / file for file in tensors], variant
         raise UserError(f"{self} has no safetensors weights; download it again, or use save_pretrained")
+
+    def _check_shards(self, files: list[str]) -> None:
+        for index in (file for file in files if file.endswith(".json")):
+            if missing := set(self.read_json(index).get("weight_map", {}).values()) - set(files):
+                raise UserError(f"{self} lacks the shard {min(missing)}; download or save it again")
 
 
 def first_line(error: BaseException) -> str:

@@ -5,8 +5,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from disc.rtl_backend import RtlBackend
-
+from disc import rtl_backend
 from disc.config import load_config
 from disc.device import Waveform
 from disc.errors import UserError
@@ -45,7 +44,7 @@ def run(options: Namespace) -> int:
     with progress("replaying", len(indices) * len(steps)) as bar:
         for block in (block for block in trace.blocks if block.index in indices):
             quantised = quantise(block.graph, block.statistics)
-            backends = GoldenBackend(quantised), RtlBackend(quantised, config, device)
+            backends = GoldenBackend(quantised), rtl_backend.RtlBackend(quantised, config, device)
             for result in replay(block, trace.plan, steps, *backends):
                 results.append(result)
                 bar.update()
@@ -92,7 +91,7 @@ def _print_table(results: Sequence[Replayed], multipliers: int) -> None:
         cycles = (
             f"{each.first_cycle:,}",
             f"{each.cycles:,}",
-            f"{each.macs_executed / multipliers / each.cycles:.1%}",
+            f"{each.macs_executed / multipliers / max(each.cycles, 1):.1%}",
         )
         errors = decibels(each.error), decibels(each.update_error)
         verdict = "DIFFERS" if each.mismatch else "equal"

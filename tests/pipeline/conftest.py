@@ -1,0 +1,1 @@
+from pipeline.folders import calibrations  # noqa: F401

@@ -1,0 +1,94 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import diffusers
+import numpy as np
+import pytest
+
+import models
+from disc.pipeline import calibration
+from disc.pipeline.loading import load_model
+from pipeline import folders
+
+
+@pytest.fixture
+def model(tmp_path):
+    return load_model(str(folders.save(tmp_path / "model", models.dit())))
+
+
+@pytest.fixture
+def measured(monkeypatch):
+    """The samples of each calibration that really ran."""
+    runs, calibrate = [], calibration.calibrate
+
+    def spy(denoiser, samples):
+        runs.append(list(samples()))
+        return calibrate(denoiser, lambda: runs[-1])
+
+    monkeypatch.setattr(calibration, "calibrate", spy)
+    return runs
+
+
+def test_the_cache_goes_by_content_and_not_by_place(tmp_path, measured):
+    changed = models.dit()
+    changed.proj_out_2.bias[0] += 1e-3
+    for name, parts, runs in [
+        ("first", [models.dit()], 1),
+        ("copy", [models.dit()], 1),
+        ("first", [changed], 2),
+        ("epsilon", [models.dit(norm_eps=1e-3)], 3),
+        ("sampler", [models.dit(), diffusers.EulerDiscreteScheduler()], 4),
+    ]:
+        calibration.statistics(load_model(str(folders.save(tmp_path / name, *parts))))
+        assert len(measured) == runs
+
+
+def test_samples_cover_all_noise_levels_and_the_null_branch(model, measured):
+    calibration.statistics(replace(model, scheduler=diffusers.DDIMScheduler()))  # which itself starts lower
+    for label_is_null in (False, True):
+        times = [each.timestep for each in measured[0] if (each.condition.label == 10) == label_is_null]
+        assert (min(times), max(times)) == (0, 999)
+    assert {each.condition.label for each in measured[0]} == set(range(11))
+
+
+def test_a_large_model_is_calibrated_on_few_small_pictures(tmp_path, measured, monkeypatch):
+    monkeypatch.setattr(calibration, "LARGE_WEIGHTS", 1000)
+    calibration.statistics(load_model(str(folders.save(tmp_path, models.pixart(sample_size=256)))))
+    assert [each.latent.shape for each in measured[0]] == [(4, 32, 32)] * 8
+
+
+def test_the_first_request_leaves_no_mark(model, calibrations):
+    alone = folders.draw(model, "golden", label=1)
+    for path in calibrations.iterdir():
+        path.unlink()
+    folders.draw(model, "golden", label=5, seed=9, height=12, width=12, steps=2)
+    np.testing.assert_array_equal(folders.draw(model, "golden", label=1), alone)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda raw: raw[:-9], lambda raw: raw[:-8] + b"\x01" * 8, lambda raw: b""]
+)
+def test_a_damaged_cache_is_made_again(model, calibrations, damage):
+    expected = calibration.statistics(model)
+    [path] = calibrations.glob("*.safetensors")
+    path.write_bytes(damage(path.read_bytes()))
+    np.testing.assert_equal(calibration.statistics(model), expected)
+
+
+def test_an_unwritable_cache_only_warns(model, calibrations):
+    calibrations.parent.write_text("a file where the folder should be")
+    with pytest.warns(UserWarning, match="DISC_CACHE"):
+        assert calibration.statistics(model)
+
+
+def test_two_runs_at_once_calibrate_once(model, measured):
+    together = threading.Barrier(2)
+
+    def run(_):
+        together.wait()
+        return calibration.statistics(model)
+
+    with ThreadPoolExecutor(2) as pool:
+        np.testing.assert_equal(*pool.map(run, range(2)))
+    assert len(measured) == 1
