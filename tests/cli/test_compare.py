@@ -63,7 +63,6 @@ def test_a_fault_on_one_side_stops_both(disc, monkeypatch):
 
 
 def test_rtl_equals_golden_in_every_layer(disc):
-    done = disc(
-        "compare --model pixart --prompt-embeds text --steps 2 --method disc --set ctr.threshold=1.5 --config tiny"
-    )
+    method = "--steps 2 --method disc --set ctr.threshold=1.5"
+    done = disc(f"compare --model pixart --prompt-embeds text {method} --config tiny")
     assert done.status == 0 and "equal in every bit" in done.out and "blocks.1." in done.out

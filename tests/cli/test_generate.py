@@ -178,7 +178,8 @@ def test_check_fails_on_a_mismatch(disc):
 
 
 def test_rtl_equals_golden_and_counts_cycles(disc):
-    line = "generate --model dit --backend rtl --config tiny --method disc --set ctr.threshold=2 --steps 2 --json f.json"
+    method = "--steps 2 --method disc --set ctr.threshold=2"
+    line = f"generate --model dit --backend rtl --config tiny {method} --json f.json"
     done = disc(f"{line} --check")
     assert done.status == 0 and "in every bit" in done.out and "utilisation" in done.out
     figures = json.loads(Path("f.json").read_text())

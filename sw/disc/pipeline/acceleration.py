@@ -21,6 +21,7 @@ from disc.pipeline.backends import BACKENDS, Backends
 from disc.pipeline.branches import Branches
 from disc.pipeline.digests import describe, digest_module
 from disc.pipeline.loading import TEXT_TOKENS, Model
+from disc.pipeline.notices import warn
 from disc.pipeline.prompts import LoadedEncoder
 
 Pipeline = TypeVar("Pipeline")
@@ -159,6 +160,8 @@ class _Forward:
         is_next = schedule is self._schedule and subject == self._subject and self._ahead[:1] == [timestep]
         if self.branches and is_next:
             return self.branches
+        if schedule is self._schedule and self._ahead and self._method.name != "dense":
+            warn("this call does not continue the picture, so it is dense; batch the branches in one call")
         self.close()
         timesteps = [] if schedule is None else torch.as_tensor(schedule).float().tolist()
         ahead = timesteps[timesteps.index(timestep) :] if timestep in timesteps else [timestep]
@@ -174,7 +177,8 @@ class _Forward:
         if getattr(pipe, "text_encoder", None) is not None and getattr(pipe, "tokenizer", None) is not None:
             tokens = TEXT_TOKENS.get(type(pipe).__name__, max(TEXT_TOKENS.values()))
             encoder = LoadedEncoder(pipe.tokenizer, pipe.text_encoder, tokens)
-        state = (digest_module(module, most=2**18), describe(pipe.scheduler), encoder and encoder.identity())
+        weights = digest_module(module, most=2**18), module.device
+        state = (weights, describe(pipe.scheduler), encoder and encoder.identity())
         if self._prepared is None or self._prepared[0] != state:
             scale = getattr(pipe, "vae_scale_factor", 1)
             model = Model(
