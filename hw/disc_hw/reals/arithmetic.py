@@ -62,9 +62,9 @@ class Adder(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        swap = wire(m, codes.magnitude(self.a) < codes.magnitude(self.b), "swap")
-        larger = register(m, Mux(swap, self.b, self.a), "larger")
-        smaller = register(m, Mux(swap, self.a, self.b), "smaller")
+        # Two multiplexers would become a branch that the simulating processor cannot predict.
+        swap = wire(m, Mux(codes.magnitude(self.a) < codes.magnitude(self.b), self.a ^ self.b, 0), "swap")
+        larger, smaller = register(m, self.a ^ swap, "larger"), register(m, self.b ^ swap, "smaller")
 
         guard = Const(0, self._GUARD_BITS)
         distance = (codes.exponent(larger) - codes.exponent(smaller))[:EXPONENT_BITS]
@@ -75,16 +75,23 @@ class Adder(wiring.Component):
         total = register(m, (Cat(guard, codes.significand(larger)) + addend)[: self._SUM_BITS], "total")
         leading = register(m, larger, "leading")
 
-        zeros = Signal(range(self._SUM_BITS))
-        with m.Switch(total):
-            for count in range(self._SUM_BITS):
-                with m.Case(("0" * count + "1").ljust(self._SUM_BITS, "-")):
-                    m.d.comb += zeros.eq(count)
-        unrounded = (total << zeros)[: self._SUM_BITS][-UNROUNDED_BITS:]
+        normal, zeros = _normalise(m, total)
         exponent = (codes.exponent(leading) + (EXPONENT_OFFSET + 1) - zeros)[: EXPONENT_BITS + 2]
-        real = codes.rounded(m, codes.sign(leading), exponent, unrounded)
+        real = codes.rounded(m, codes.sign(leading), exponent, normal[-UNROUNDED_BITS:])
         m.d.comb += self.o.eq(register(m, Mux(total == 0, 0, real), "real"))
         return m
+
+
+def _normalise(m: Module, value: Value) -> tuple[Value, Value]:
+    """`value`, of at most 16 bits, shifted until its top bit is set; and by how much."""
+    bits, places = len(value), []
+    for step in (8, 4):
+        places.insert(0, wire(m, value < 1 << bits - step, f"empty_{step}"))
+        value = wire(m, (value << places[0].shift_left(step.bit_length() - 1))[:bits], f"shifted_{step}")
+    # A table in a constant simulates much faster than a priority encoder.
+    leading_zeros = Cat(Const(4 - max(nibble.bit_length(), 1), 2) for nibble in range(16))
+    rest = wire(m, leading_zeros.word_select(value[-4:], 2), "rest")
+    return (value << rest)[:bits], Cat(rest, *places)
 
 
 def multiply(m: Module, a: Value, b: Value, name: str, decay: Value | int = 0) -> Value:

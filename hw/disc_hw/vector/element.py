@@ -1,6 +1,6 @@
 """The pipeline that every element goes through."""
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Elaboratable, EnableInserter, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -21,12 +21,13 @@ class Element(wiring.Component):
     Multiplying by 1 and adding 0 are exact, so an instruction skips a step by its choice of operands.
     `factor` and `offset` are taken LATE cycles after the other operands. `gelu` holds throughout.
 
-    Latency: 14 cycles. Throughput: 1 a cycle. Back-pressure: none.
+    Latency: 14 cycles. Throughput: 1 a cycle. Back-pressure: everything holds while `enable` is low.
     Twins: `golden.vector.affine` and `gelu`.
     """
 
     LATE = _AFFINE_LATENCY + LOOKUP_LATENCY + Multiplier.LATENCY
     LATENCY = LATE + _AFFINE_LATENCY
+    enable: Signal
     value: Signal
     scale: Signal
     bias: Signal
@@ -38,9 +39,17 @@ class Element(wiring.Component):
 
     def __init__(self) -> None:
         operands = dict.fromkeys(("value", "scale", "bias", "factor", "offset"), In(REAL_BITS))
-        super().__init__({**operands, "decay": In(range(MAX_DECAY + 1)), "gelu": In(1), "o": Out(REAL_BITS)})
+        super().__init__(
+            {
+                **operands,
+                "decay": In(range(MAX_DECAY + 1)),
+                "gelu": In(1),
+                "enable": In(1),
+                "o": Out(REAL_BITS),
+            }
+        )
 
-    def elaborate(self, platform: object) -> Module:
+    def elaborate(self, platform: object) -> Elaboratable:
         m = Module()
         scaled = multiply(m, self.value, self.scale, "scale_multiplier", self.decay)
         biased = add(m, scaled, delay(m, self.bias, Multiplier.LATENCY, "bias"), "bias_adder")
@@ -52,7 +61,7 @@ class Element(wiring.Component):
         product = multiply(m, gated, self.factor, "factor_multiplier")
         offset = delay(m, self.offset, Multiplier.LATENCY, "offset")
         m.d.comb += self.o.eq(add(m, product, offset, "offset_adder"))
-        return m
+        return EnableInserter(self.enable)(m)
 
 
 def _gelu_entry(real: Value) -> Value:

@@ -12,11 +12,12 @@ from disc.numbers import formats, tables
 from disc.numbers.formats import GROUP, NORM_COUNT_SHIFT, NORM_UNIT_SHIFT, REAL_BITS
 from disc_hw.parts.pipeline import delay, register
 from disc_hw.parts.ram import Ram, read_port
+from disc_hw.parts.trees import tree
 from disc_hw.reals import Adder, FromInteger, Multiplier, add, codes, from_integer, multiply
 from disc_hw.vector.accumulator import RowAccumulator
 from disc_hw.vector.quantiser import GROUP_LAYOUT
 from disc_hw.vector.walker import position_layout
-from disc_hw.vector.words import LOOKUP_LATENCY, look_up, tree
+from disc_hw.vector.words import LOOKUP_LATENCY, look_up
 
 _LARGEST_OPERAND = formats.INT8_MAX << formats.LINEAR_LIMIT
 _TOTAL = signed((formats.MAX_NORM_WIDTH * _LARGEST_OPERAND).bit_length() + 1)
@@ -69,7 +70,7 @@ class Moments(wiring.Component):
                 rows.valid.eq(valid),
                 rows.position.eq(position),
                 rows.first.eq(self.first),
-                rows.term.eq(register(m, tree(operator.add, terms), f"word_{moment.name}")),
+                rows.term.eq(register(m, tree(terms), f"word_{moment.name}")),
                 moment.eq(rows.value),
             ]
             if moment is self.total:
@@ -80,9 +81,9 @@ class Moments(wiring.Component):
 def _group_sums(m: Module, group: Any, live: Value) -> tuple[Value, Value]:
     """In three cycles."""
     values = list(group["values"])
-    total = delay(m, tree(operator.add, values), 2, "group_total")
+    total = delay(m, tree(values), 2, "group_total")
     each = [register(m, (value * value)[:_SQUARE_BITS], "square") for value in values]
-    squares = register(m, tree(operator.add, each), "group_squares")
+    squares = register(m, tree(each), "group_squares")
     exponent = delay(m, group.exponent[: formats.GROUP_EXPONENT_BITS], 2, "exponent")
     live = delay(m, live, 2, "live")
     return (

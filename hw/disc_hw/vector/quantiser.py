@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value, signed
+from amaranth import Elaboratable, EnableInserter, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.numbers.formats import EXPONENT_BIAS, EXPONENT_BITS, GROUP, GROUP_EXPONENT_BITS, INT8_MAX, REAL_BITS
 from disc_hw.parts.pipeline import delay, register, wire
+from disc_hw.parts.trees import tree
 from disc_hw.reals import codes
-from disc_hw.vector.words import tree
 
 GROUP_LAYOUT = data.StructLayout({"values": data.ArrayLayout(signed(8), GROUP), "exponent": 8})
 """A group of operands as it lies in OUT and in memory."""
@@ -22,10 +22,12 @@ _MOST_HALVES = 2 * INT8_MAX + 1
 class Quantiser(wiring.Component):
     """A group of reals as int8 values with a shared exponent of at most `limit`, which holds throughout.
 
-    Latency: 3 cycles. Throughput: 1 group a cycle. Back-pressure: none. Twin: `golden.vector.quantise`.
+    Latency: 3 cycles. Throughput: 1 group a cycle. Back-pressure: everything holds while `enable` is low.
+    Twin: `golden.vector.quantise`.
     """
 
     LATENCY = 3
+    enable: Signal
     i: list[Signal]
     limit: Signal
     o: Any
@@ -34,6 +36,7 @@ class Quantiser(wiring.Component):
     def __init__(self) -> None:
         super().__init__(
             {
+                "enable": In(1),
                 "i": In(REAL_BITS).array(GROUP),
                 "limit": In(GROUP_EXPONENT_BITS),
                 "o": Out(GROUP_LAYOUT),
@@ -41,13 +44,13 @@ class Quantiser(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: object) -> Module:
+    def elaborate(self, platform: object) -> Elaboratable:
         m = Module()
 
         def larger(a: Value, b: Value) -> Value:
             return wire(m, Mux(a > b, a, b), "larger")
 
-        peak = register(m, tree(larger, [codes.exponent(real) for real in self.i]), "peak")
+        peak = register(m, tree([codes.exponent(real) for real in self.i], larger), "peak")
         ceiling = wire(m, (self.limit + _UNSHIFTED)[:EXPONENT_BITS], "ceiling")
         top = wire(m, Mux(peak > ceiling, ceiling, Mux(peak < _UNSHIFTED, _UNSHIFTED, peak)), "top")
         m.d.comb += [
@@ -56,7 +59,7 @@ class Quantiser(wiring.Component):
         ]
         for real, value in zip(self.i, self.o["values"], strict=True):
             m.d.comb += value.eq(_to_int8(m, register(m, real, "held"), top))
-        return m
+        return EnableInserter(self.enable)(m)
 
 
 def _to_int8(m: Module, real: Value, top: Value) -> Value:

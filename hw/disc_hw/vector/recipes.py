@@ -3,6 +3,7 @@
 Every element becomes (value × scale + bias), through GELU or not, × factor + offset.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from amaranth import Module, Mux, Signal, Value
@@ -133,3 +134,11 @@ def _applies(use: Use, fields: Any) -> Value | int:
     if use.when:
         return fields[use.when]
     return ~fields[use.unless] if use.unless else 1
+
+
+def choose(m: Module, target: Any, choice: Any, values: Mapping[Any, Any]) -> None:
+    """Register the value that `choice` names."""
+    with m.Switch(choice):
+        for member, value in values.items():
+            with m.Case(member):
+                m.d.sync += target.eq(value)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, EnableInserter, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import Out
 
@@ -12,48 +12,29 @@ from disc.isa.instructions import ROW_COUNT_BITS, Unit
 from disc.numbers.formats import GROUP
 from disc_hw import ports
 from disc_hw.parts.library import Copy
-from disc_hw.parts.pipeline import register
+from disc_hw.parts.pipeline import register, wire
 from disc_hw.reals import codes
+from disc_hw.vector.control import FETCHED, LAST_STAGE, LATE_READ, OPERANDS, READ, REALS, Control
 from disc_hw.vector.element import Element
 from disc_hw.vector.mask_builder import MaskBuilder
 from disc_hw.vector.norm import Moments, NormFactors
 from disc_hw.vector.quantiser import Quantiser
 from disc_hw.vector.recipes import (
     READ_BUFFERS,
-    RECIPE_LAYOUT,
     Bias,
     Factor,
     Input,
     Offset,
     Route,
     Scale,
-    decode,
+    choose,
 )
 from disc_hw.vector.selector import TokenSelector
 from disc_hw.vector.softmax import Weigher
-from disc_hw.vector.walker import Walker
 from disc_hw.vector.words import in_groups, reals_layout
 
-# Stages, in cycles since a word's addresses went to the buffers.
-_READ = 0
-_FETCHED = 1
-_CHOSEN = 2
-_LATE_READ = Element.LATE  # of the factor and the offset, which saves delaying whole words
-_REALS = _CHOSEN + Element.LATENCY
-_OPERANDS = _REALS + Quantiser.LATENCY
-
-LAST_STAGE = {
-    Route.REALS: _REALS,
-    Route.OPERANDS: _OPERANDS,
-    Route.COPIES: _CHOSEN,
-    Route.MOMENTS: _OPERANDS + Moments.LATENCY,
-    Route.NORM_FACTORS: _OPERANDS + Moments.LATENCY + NormFactors.LATENCY,
-    Route.STATES: _FETCHED + Weigher.LATENCY,
-    Route.MASKS: _FETCHED + MaskBuilder.LATENCY,
-    Route.MARKS: _REALS + TokenSelector.LATENCY,
-    Route.INDICES: _READ + TokenSelector.LATENCY,
-}
-"""The stage in which a word's last effect is written."""
+_MEASURED = (Route.MOMENTS, Route.NORM_FACTORS)
+_QUANTISED = (Route.OPERANDS, *_MEASURED)
 
 
 class VectorUnit(wiring.Component):
@@ -100,24 +81,23 @@ class VectorUnit(wiring.Component):
                 "count": Out(ROW_COUNT_BITS),
             }
         )
-        self._command = Signal(ports.command_layout(geometry, Unit.VECTOR), reset_less=True)
-        self._fields = self._command.instruction
-        self._recipe = Signal(RECIPE_LAYOUT, reset_less=True)
-        self._walker = Walker(geometry)
-        # By stage: whether a word is there, and which.
-        self._valid = Signal(_OPERANDS + 1)
-        self._at = [
-            Signal.like(self._walker.position, name=f"at_{n}", reset_less=True) for n in range(_OPERANDS + 1)
-        ]
+        self._control = control = Control(geometry)
+        self._fields, self._recipe = control.current.instruction, control.recipe
+        self._valid, self._at, self._makes = control.valid, control.at, control.makes
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.norm = norm = NormFactors(self._geometry)
-        m.submodules.weigher = weigher = Weigher(self._geometry)
-        m.submodules.selector = selector = TokenSelector(self._geometry)
-        m.submodules.mask_builder = mask_builder = MaskBuilder(self._geometry.vector_width)
+        m.submodules.control = control = self._control
+        wiring.connect(m, wiring.flipped(self.command), control.command)
+        m.d.comb += self.done.eq(control.done)
 
-        self._sequence(m)
+        norm, weigher = NormFactors(self._geometry), Weigher(self._geometry)
+        selector, mask_builder = TokenSelector(self._geometry), MaskBuilder(self._geometry.vector_width)
+        self._place(m, "norm", norm, Route.NORM_FACTORS)
+        self._place(m, "weigher", weigher, Route.STATES)
+        self._place(m, "selector", selector, Route.MARKS, Route.INDICES)
+        self._place(m, "mask_builder", mask_builder, Route.MASKS)
+
         self._read(m, norm, weigher)
         operands = self._choose_operands(m, norm, weigher)
         reals = self._compute(m, operands, weigher)
@@ -138,59 +118,32 @@ class VectorUnit(wiring.Component):
         )
         return m
 
-    def _makes(self, *routes: Route) -> Value:
-        return self._recipe.route.as_value().matches(*routes)
-
-    def _sequence(self, m: Module) -> None:
-        m.submodules.walker = walker = self._walker
-        busy = Signal()
-        m.d.comb += [
-            self.command.ready.eq(~busy),
-            walker.start.eq(self.command.valid & ~busy),
-            walker.rows.eq(self._command.rows),
-            walker.groups.eq(Mux(self._makes(Route.STATES, Route.INDICES), 1, self._fields.groups)),
-            walker.pitch.eq(self._fields.pitch),
-        ]
-        decoded = decode(m, self.command.payload.instruction)
-        with m.If(walker.start):
-            m.d.sync += [busy.eq(1), self._command.eq(self.command.payload), self._recipe.eq(decoded)]
-
-        in_flight = Signal(_OPERANDS)
-        m.d.comb += [self._valid.eq(Cat(walker.valid, in_flight)), self._at[_READ].eq(walker.position)]
-        m.d.sync += [in_flight.eq(self._valid), self.done.eq(0)]
-        m.d.sync += [later.eq(earlier) for earlier, later in zip(self._at, self._at[1:], strict=False)]
-
-        stages_left = Signal(range(max(LAST_STAGE.values()) + 1))
-        with m.If(walker.valid):
-            _choose(m, stages_left, self._recipe.route, LAST_STAGE)
-        with m.Elif(busy):
-            m.d.sync += stages_left.eq(stages_left - 1)
-            with m.If(stages_left == 1):
-                # Words of a short route would go on to the later stages, and pass for the next command's.
-                m.d.sync += [self.done.eq(1), busy.eq(0), in_flight.eq(0)]
+    def _place(self, m: Module, name: str, part: wiring.Component, *routes: Route) -> None:
+        """A part runs only for the routes that need it, which saves power and simulation time."""
+        m.submodules[name] = EnableInserter(wire(m, self._makes(*routes), f"{name}_enable"))(part)
 
     def _read(self, m: Module, norm: NormFactors, weigher: Weigher) -> None:
-        recipe, early, late = self._recipe, self._at[_READ], self._at[_LATE_READ]
-        early_valid, late_valid = self._valid[_READ], self._valid[_LATE_READ]
+        recipe, early, late = self._recipe, self._at[READ], self._at[LATE_READ]
+        early_valid, late_valid = self._valid[READ], self._valid[LATE_READ]
 
         def read(buffer: Buffer, is_late: Any, address: Any) -> None:
             port = getattr(self, buffer.value)
             m.d.comb += [
                 port.enable.eq(recipe.reads[buffer.value] & Mux(is_late, late_valid, early_valid)),
-                port.part.eq(self._command.part[buffer.value]),
+                port.part.eq(self._control.current.part[buffer.value]),
                 port.address.eq(address),
             ]
 
         late_bias, late_addend = recipe.offset == Offset.BIAS, recipe.offset == Offset.ADDEND
         early_addend = Mux(self._makes(Route.MASKS), early.row, early.index)
-        read(Buffer.RESULTS, False, self._walker.results_address)
+        read(Buffer.RESULTS, False, self._control.results_address)
         read(Buffer.SOURCE, False, early.index)
         read(Buffer.SCALE, False, early.column)
         read(Buffer.BIAS, late_bias, Mux(late_bias, late.column, early.column))
         read(Buffer.ADDEND, late_addend, Mux(late_addend, late.index, early_addend))
         read(Buffer.FACTOR, True, late.column)
 
-        m.d.comb += self.block_state.part.eq(self._command.part.results)
+        m.d.comb += self.block_state.part.eq(self._control.current.part.results)
         for port, enable, position in (
             (self.block_state, early_valid & self._makes(Route.STATES), early),
             (norm.factors, early_valid & (recipe.scale == Scale.ROW_SCALE), early),
@@ -230,43 +183,53 @@ class VectorUnit(wiring.Component):
             },
             "offset": {Offset.ZERO: 0, Offset.BIAS: self.bias.data, Offset.ADDEND: self.addend.data},
         }
-        operands = {name: Signal(reals_layout(width), name=f"{name}s", reset_less=True) for name in choices}
+        operands = {
+            name: Signal(reals_layout(width), name=f"{name}_word", reset_less=True) for name in choices
+        }
         for name, operand in operands.items():
-            _choose(m, operand, self._recipe[name], choices[name])
+            choose(m, operand, self._recipe[name], choices[name])
         return operands
 
     def _compute(self, m: Module, operands: dict[str, Any], weigher: Weigher) -> list[Signal]:
         decay = register(m, Mux(self._recipe.value == Input.DECAYED, weigher.decays.data.octaves, 0), "decay")
-        definition = Element()
+        definition, enable = (
+            Element(),
+            wire(m, self._makes(Route.REALS, Route.MARKS, *_QUANTISED), "computing"),
+        )
         reals = []
         for index in range(self._geometry.vector_width):
             element: Any = Copy("disc_vector_element", definition)
             m.submodules[f"element_{index}"] = element
             m.d.comb += [getattr(element, name).eq(word[index]) for name, word in operands.items()]
-            m.d.comb += [element.decay.eq(decay), element.gelu.eq(self._recipe.gelu)]
+            m.d.comb += [
+                element.enable.eq(enable),
+                element.decay.eq(decay),
+                element.gelu.eq(self._recipe.gelu),
+            ]
             reals.append(element.o)
         return reals
 
     def _quantise(self, m: Module, reals: list[Signal]) -> list[Any]:
-        definition = Quantiser()
+        definition, enable = Quantiser(), wire(m, self._makes(*_QUANTISED), "quantising")
         groups, saturated = [], []
         for index, group in enumerate(in_groups(reals)):
             quantiser: Any = Copy("disc_vector_quantiser", definition)
             m.submodules[f"quantiser_{index}"] = quantiser
             m.d.comb += [port.eq(real) for port, real in zip(quantiser.i, group, strict=True)]
-            m.d.comb += quantiser.limit.eq(self._recipe.limit)
+            m.d.comb += [quantiser.enable.eq(enable), quantiser.limit.eq(self._recipe.limit)]
             groups.append(quantiser.o)
-            saturated.append(quantiser.saturated & self._at[_OPERANDS].live[index])
-        with m.If(self._valid[_OPERANDS] & self._makes(Route.OPERANDS, Route.MOMENTS, Route.NORM_FACTORS)):
+            saturated.append(quantiser.saturated & self._at[OPERANDS].live[index])
+        with m.If(self._valid[OPERANDS] & enable):
             m.d.comb += self.saturations.eq(sum(saturated))
         return groups
 
     def _measure(self, m: Module, groups: list[Any], norm: NormFactors) -> None:
-        m.submodules.moments = moments = Moments(self._geometry)
+        moments = Moments(self._geometry)
+        self._place(m, "moments", moments, *_MEASURED)
         m.d.comb += [port.eq(group) for port, group in zip(moments.groups, groups, strict=True)]
         m.d.comb += [
-            moments.valid.eq(self._valid[_OPERANDS] & self._makes(Route.MOMENTS, Route.NORM_FACTORS)),
-            moments.position.eq(self._at[_OPERANDS]),
+            moments.valid.eq(self._valid[OPERANDS] & self._makes(*_MEASURED)),
+            moments.position.eq(self._at[OPERANDS]),
             moments.first.eq(self._fields.first),
             norm.valid.eq(moments.complete & self._fields.last),
             norm.row.eq(moments.row),
@@ -280,8 +243,8 @@ class VectorUnit(wiring.Component):
     def _weigh(self, m: Module, weigher: Weigher, mask_builder: MaskBuilder) -> None:
         state = data.View(ports.ROW_STATE_LAYOUT, self.addend.data[: ports.ROW_STATE_LAYOUT.size])
         m.d.comb += [
-            weigher.valid.eq(self._valid[_FETCHED] & self._makes(Route.STATES)),
-            weigher.row.eq(self._at[_FETCHED].row),
+            weigher.valid.eq(self._valid[FETCHED] & self._makes(Route.STATES)),
+            weigher.row.eq(self._at[FETCHED].row),
             weigher.first.eq(self._fields.first),
             weigher.log_threshold.eq(self._fields.log_threshold),
             weigher.past.eq(state),
@@ -294,22 +257,20 @@ class VectorUnit(wiring.Component):
         listing = self._makes(Route.INDICES)
         m.d.comb += [port.eq(real) for port, real in zip(selector.differences, differences, strict=True)]
         m.d.comb += [
-            selector.valid.eq(
-                Mux(listing, self._valid[_READ], self._valid[_REALS] & self._makes(Route.MARKS))
-            ),
-            selector.position.eq(Mux(listing, self._at[_READ], self._at[_REALS])),
+            selector.valid.eq(Mux(listing, self._valid[READ], self._valid[REALS] & self._makes(Route.MARKS))),
+            selector.position.eq(Mux(listing, self._at[READ], self._at[REALS])),
             selector.threshold.eq(self._fields.constant),
             selector.first.eq(self._fields.first),
             selector.listing.eq(listing),
             selector.moved.eq(self._fields.moved),
-            selector.base.eq(self._command.address),
+            selector.base.eq(self._control.current.address),
             self.selected.eq(selector.found & self._fields.moved),
             self.count.eq(selector.count),
         ]
 
     def _write(self, m: Module, words: Mapping[Route, Any], selector: TokenSelector) -> None:
         out = self.out
-        m.d.comb += out.part.eq(self._command.part.out)
+        m.d.comb += out.part.eq(self._control.current.part.out)
         with m.Switch(self._recipe.route):
             for route, word in words.items():
                 stage = LAST_STAGE[route]
@@ -325,11 +286,3 @@ class VectorUnit(wiring.Component):
                     out.address.eq(selector.count),
                     out.data.eq(selector.index),
                 ]
-
-
-def _choose(m: Module, target: Any, choice: Any, values: Mapping[Any, Any]) -> None:
-    """Register the value that `choice` names."""
-    with m.Switch(choice):
-        for member, value in values.items():
-            with m.Case(member):
-                m.d.sync += target.eq(value)

@@ -1,6 +1,5 @@
 """Helpers for words of reals and for tables."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,12 +21,6 @@ def reals_layout(count: int) -> data.ArrayLayout:
 def in_groups(elements: Any) -> list[list[Any]]:
     elements = list(elements)
     return [elements[start : start + GROUP] for start in range(0, len(elements), GROUP)]
-
-
-def tree(join: Callable[[Any, Any], Any], values: Sequence[Any]) -> Any:
-    """Reduce in as few levels as possible."""
-    half = len(values) // 2
-    return join(tree(join, values[:half]), tree(join, values[half:])) if half else values[0]
 
 
 def look_up(m: Module, table: NDArray[np.integer], address: Value, name: str) -> Value:

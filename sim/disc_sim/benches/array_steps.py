@@ -106,7 +106,7 @@ class Script:
         """One block of `count` keys. With `extreme`, equal scores meet the largest values."""
         geometry, random = self._geometry, self._random
         count = count or int(
-            random.choice([1, *random.integers(1, 65, 4), random.integers(65, KEY_BLOCK + 1)])
+            random.choice([1, *random.integers(1, 65, 4), *random.integers(65, KEY_BLOCK + 1, 1)])
         )
         places, span = self._places(hash_name, count)
         slots, length = span // geometry.lanes, geometry.width * self._up_to(3)

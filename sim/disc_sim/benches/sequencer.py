@@ -6,7 +6,6 @@ that program order gives it, from the cycle in which it is taken to its `done`.
 
 import random
 from collections import deque
-from dataclasses import dataclass, field
 from typing import Any
 
 import cocotb
@@ -20,99 +19,23 @@ from disc_hw.control.queues import QUEUE_DEPTH
 from disc_hw.dma import FETCH_INSTRUCTIONS
 from disc_hw.ports import command_layout
 from disc_sim.benches.bench import Pulses, parameters, start, until
+from disc_sim.benches.interpreter import WRAP, Interpreter, Job
 from disc_sim.benches.streams import Sink
 
-_WRAP = 2**isa.ADDRESS_BITS
 _QUEUED = [instruction for instruction in isa.INSTRUCTIONS.values() if instruction.unit]
 _ROWS = 1  # the register that holds a legal number of rows
-
-
-@dataclass(eq=False)
-class _Job:
-    """One queued instruction, as program order has it."""
-
-    instruction: Instruction
-    word: int
-    rows: int
-    address: int
-    sources: dict[Buffer, "_Job | None"]
-    writes: list[Buffer]
-    after: list["_Job"]
-    parts: Any = None
-    done: bool = False
-
-    @property
-    def count(self) -> int:
-        """What the mock of the vector unit reports after this job."""
-        return self.address % 2**isa.ROW_COUNT_BITS
-
-
-@dataclass
-class _Interpreter:
-    registers: list[int] = field(default_factory=lambda: [0] * isa.REGISTERS)
-    writers: dict[Buffer, list[_Job]] = field(default_factory=lambda: {buffer: [] for buffer in Buffer})
-    count: int = 0
-
-    def run(self, program: list[int]) -> tuple[list[_Job], Fault, int]:
-        """The queued instructions, why the program stopped, and where."""
-        jobs: list[_Job] = []
-        position, fenced = 0, []
-        while True:
-            word = program[position]
-            instruction, scalar = isa.INSTRUCTIONS.get(word % 2**isa.OPCODE_BITS), isa.COMPUTE.decode(word)
-            a, b, constant = self.registers[scalar["a"]], self.registers[scalar["b"]], scalar["constant"]
-            results = {
-                isa.COMPUTE: a % 2**isa.MULTIPLICAND_BITS * scalar["factor"] + b + constant,
-                isa.LIMIT: min((a - b) % _WRAP, constant),
-                isa.COUNT: self.count,
-            }
-            if instruction is None or (instruction.unit and not 0 < a < 2**isa.ROW_COUNT_BITS):
-                return jobs, Fault.ILLEGAL_INSTRUCTION, position
-            if instruction is isa.HALT:
-                return jobs, Fault.NONE, position
-            position = constant if instruction is isa.BRANCH and a < b else position + 1
-            if instruction in results and scalar["result"]:
-                self.registers[scalar["result"]] = results[instruction] % _WRAP
-            elif instruction is isa.BARRIER:
-                fenced = [job for job in jobs if job.instruction.unit is Unit.STORE]
-            elif instruction.unit:
-                jobs.append(self._queue(instruction, word, a, b))
-                if instruction.decode(word).get("fence"):
-                    jobs[-1].after, fenced = fenced, []
-
-    def _queue(self, instruction: Instruction, word: int, rows: int, address: int) -> _Job:
-        fields = instruction.decode(word)
-
-        def used(uses: tuple[isa.Use, ...]) -> list[Buffer]:
-            return [
-                use.buffer
-                for use in uses
-                if fields.get(use.when or "", 1) and not fields.get(use.unless or "")
-            ]
-
-        def source(buffer: Buffer) -> _Job | None:
-            age = fields["age"] if buffer is Buffer.BANKS else 0
-            return self.writers[buffer][-1 - age] if age < len(self.writers[buffer]) else None
-
-        sources = {buffer: source(buffer) for buffer in used(instruction.reads)}
-        job = _Job(instruction, word, rows, address, sources, used(instruction.writes), [])
-        for buffer in job.writes:
-            self.writers[buffer].append(job)
-        if instruction.unit is Unit.VECTOR:
-            self.count = job.count
-        return job
 
 
 class _Bench:
     def __init__(self, dut: Any, seed: int) -> None:
         self.paces = dict.fromkeys(Unit, 0.5)
         """The chance in each cycle that a unit finishes its oldest job."""
-        self.running: dict[Unit, deque[_Job]] = {unit: deque() for unit in Unit}
-        self.waiting: dict[Unit, deque[_Job]] = {unit: deque() for unit in Unit}
+        self.running: dict[Unit, deque[Job]] = {unit: deque() for unit in Unit}
+        self.waiting: dict[Unit, deque[Job]] = {unit: deque() for unit in Unit}
         self.random = random.Random(seed)
         self._dut, self._geometry = dut, parameters()["config"].geometry
-        self._interpreter = _Interpreter()
-        self._contents: dict[tuple[Buffer, int], _Job] = {}
+        self._interpreter = Interpreter()
+        self._contents: dict[tuple[Buffer, int], Job] = {}
         self._memory: dict[int, int] = {}
         self._expected = (Fault.NONE, 0)
         self._finished = Pulses(dut, "finished")
@@ -184,7 +107,7 @@ class _Bench:
                 if unit is Unit.VECTOR:
                     dut.count.value = job.count
 
-    def _take(self, unit: Unit, bits: int) -> _Job:
+    def _take(self, unit: Unit, bits: int) -> Job:
         assert self.waiting[unit], f"{unit} got a command that the program does not have"
         job, command = self.waiting[unit].popleft(), command_layout(self._geometry, unit).from_bits(bits)
         assert (command.instruction.as_bits(), command.rows, command.address) == (
@@ -201,7 +124,7 @@ class _Bench:
             self._contents[place] = job
         return job
 
-    def _check_sources(self, job: _Job) -> None:
+    def _check_sources(self, job: Job) -> None:
         for buffer, writer in job.sources.items():
             found = self._contents.get((buffer, job.parts[buffer.value]))
             assert found is writer, f"{job.instruction.name} finds the wrong data in {buffer}"
@@ -229,7 +152,7 @@ async def computes(dut: Any) -> None:
     choose, program = bench.random, _preamble()
 
     def number() -> int:
-        corners = [0, 1, 2**isa.MULTIPLICAND_BITS - 1, 2**isa.MULTIPLICAND_BITS, _WRAP // 2, _WRAP - 1]
+        corners = [0, 1, 2**isa.MULTIPLICAND_BITS - 1, 2**isa.MULTIPLICAND_BITS, WRAP // 2, WRAP - 1]
         return choose.choice(
             [choose.choice(corners), choose.getrandbits(choose.randint(1, isa.ADDRESS_BITS))]
         )

@@ -91,7 +91,8 @@ class _Bench:
             for use in step.instruction.reads
             if (not use.when or step.fields.get(use.when)) and not step.fields.get(use.unless or "")
         ]
-        expected_counts = Counter(dict.fromkeys(reads, step.words), saturations=step.saturations)
+        expected_counts = Counter(dict.fromkeys(reads, step.words))
+        expected_counts["saturations"] = step.saturations
         expected_counts["block_state"] = len(step.block_states)
         if step.instruction is isa.LIST:
             assert self._dut.count.value == len(step.out), f"{what}: wrong count"

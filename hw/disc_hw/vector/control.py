@@ -1,0 +1,114 @@
+"""The life of a command, and of each of its words."""
+
+from itertools import pairwise
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import Out
+
+from disc.isa.buffers import Buffer, Geometry
+from disc.isa.instructions import Unit
+from disc_hw import ports
+from disc_hw.parts.pipeline import register
+from disc_hw.vector.element import Element
+from disc_hw.vector.mask_builder import MaskBuilder
+from disc_hw.vector.norm import Moments, NormFactors
+from disc_hw.vector.quantiser import Quantiser
+from disc_hw.vector.recipes import RECIPE_LAYOUT, Route, choose, decode
+from disc_hw.vector.selector import TokenSelector
+from disc_hw.vector.softmax import Weigher
+from disc_hw.vector.walker import Walker, position_layout
+
+# Stages, in cycles since a word's addresses went to the buffers.
+READ = 0
+FETCHED = 1
+CHOSEN = 2
+LATE_READ = Element.LATE  # of the factor and the offset, which saves delaying whole words
+REALS = CHOSEN + Element.LATENCY
+OPERANDS = REALS + Quantiser.LATENCY
+
+LAST_STAGE = {
+    Route.REALS: REALS,
+    Route.OPERANDS: OPERANDS,
+    Route.COPIES: CHOSEN,
+    Route.MOMENTS: OPERANDS + Moments.LATENCY,
+    Route.NORM_FACTORS: OPERANDS + Moments.LATENCY + NormFactors.LATENCY,
+    Route.STATES: FETCHED + Weigher.LATENCY,
+    Route.MASKS: FETCHED + MaskBuilder.LATENCY,
+    Route.MARKS: REALS + TokenSelector.LATENCY,
+    Route.INDICES: READ + TokenSelector.LATENCY,
+}
+"""The stage in which a word's last effect is written."""
+
+
+class Control(wiring.Component):
+    """Holds the `current` command and its `recipe`, and says which word is in each stage.
+
+    Latency: the first word is at READ 1 cycle after the command, and `done` follows the last word's
+    LAST_STAGE by 1. Throughput: 1 word a cycle. Back-pressure: `command` waits while `busy`.
+    """
+
+    command: Any
+    done: Signal
+    busy: Signal
+    current: Any
+    recipe: Any
+    valid: Signal
+    """A bit for each stage."""
+    at: list[Any]
+    """The position of the word in each stage."""
+    results_address: Signal
+    """Of the word at READ."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        super().__init__(
+            {
+                **ports.unit_ports(geometry, Unit.VECTOR),
+                "busy": Out(1),
+                "current": Out(ports.command_layout(geometry, Unit.VECTOR)),
+                "recipe": Out(RECIPE_LAYOUT),
+                "valid": Out(OPERANDS + 1),
+                "at": Out(position_layout(geometry)).array(OPERANDS + 1),
+                "results_address": Out(range(geometry.shape(Buffer.RESULTS).words)),
+            }
+        )
+
+    def makes(self, *routes: Route) -> Value:
+        """Whether a command is running that takes one of the routes."""
+        return self.busy & self.recipe.route.as_value().matches(*routes)
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.walker = walker = Walker(self._geometry)
+        offered, fields = self.command.payload, self.current.instruction
+        m.d.comb += [
+            self.command.ready.eq(~self.busy),
+            self.current.eq(register(m, offered, "held_command", walker.start)),
+            self.recipe.eq(register(m, decode(m, offered.instruction), "held_recipe", walker.start)),
+            walker.start.eq(self.command.valid & ~self.busy),
+            walker.rows.eq(self.current.rows),
+            walker.groups.eq(Mux(self.makes(Route.STATES, Route.INDICES), 1, fields.groups)),
+            walker.pitch.eq(fields.pitch),
+            self.results_address.eq(walker.results_address),
+        ]
+
+        in_flight = Signal(OPERANDS)
+        m.d.sync += in_flight.eq(self.valid)
+        m.d.comb += [self.valid.eq(Cat(walker.valid, in_flight)), self.at[READ].eq(walker.position)]
+        for earlier, later in pairwise(self.at):
+            m.d.comb += later.eq(register(m, earlier, "position"))
+
+        stages_left = Signal(range(max(LAST_STAGE.values()) + 1))
+        m.d.sync += self.done.eq(0)
+        with m.If(walker.start):
+            m.d.sync += self.busy.eq(1)
+        with m.Elif(walker.valid):
+            choose(m, stages_left, self.recipe.route, LAST_STAGE)
+        with m.Elif(self.busy):
+            m.d.sync += stages_left.eq(stages_left - 1)
+            with m.If(stages_left == 1):
+                # Words of a short route would go on to the later stages, and pass for the next command's.
+                m.d.sync += [self.done.eq(1), self.busy.eq(0), in_flight.eq(0)]
+        return m
