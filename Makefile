@@ -1,0 +1,56 @@
+# Every target sets up what it needs: a virtual environment in .venv, and Verilator.
+
+PYTHON ?= python3
+CONFIG = small
+JOBS = 2
+
+BIN := .venv/bin
+ENVIRONMENT := .venv/.installed
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n $(JOBS) --dist worksteal
+
+# The commands read CONFIG from the environment, so that a path with spaces or quotes stays one word.
+export CONFIG
+
+.DEFAULT_GOAL := help
+.PHONY: help demo test test-full verilog sim compare lint verilator
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+	@echo 'CONFIG names a preset or a TOML file for demo, verilog and compare (default: small).'
+
+demo: verilator ## Draw build/demo.png on the RTL, and check it against the golden model
+	$(BIN)/disc generate --model demo --label 9 --steps 10 --guidance 2 --method disc \
+		--backend rtl --config "$$CONFIG" --check -o build/demo.png
+
+test: lint verilator ## Lint, then run the quick tests
+	$(PYTEST) -m "not slow"
+
+test-full: lint verilator ## Lint, then run every test
+	$(PYTEST)
+
+verilog: $(ENVIRONMENT) ## Write the Verilog to build/verilog
+	$(BIN)/disc verilog --config "$$CONFIG" -o build/verilog
+
+sim: verilator ## Run the cocotb benches; results go to build/sim
+	$(PYTEST) -m "not slow" tests/hw
+
+compare: verilator ## Compare two backends, layer by layer
+	$(BIN)/disc compare --steps 4 --method disc --config "$$CONFIG"
+
+lint: $(ENVIRONMENT) ## Check style, types and the direction of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/pyright
+	$(BIN)/lint-imports
+
+verilator: $(ENVIRONMENT)
+	@$(BIN)/python -m disc_sim.verilator
+
+$(ENVIRONMENT): pyproject.toml constraints.txt
+	@test -x $(BIN)/pip || { \
+		$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+			{ echo 'error: disc needs Python 3.11 or later; name one, as in `make PYTHON=python3.12`' >&2; exit 1; }; \
+		$(PYTHON) -m venv .venv; }
+	@echo 'Installing the Python packages into .venv'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	@touch $@
