@@ -24,7 +24,7 @@ _HARNESSES = ("fast", "cocotb")
 _MOST_CYCLES = 1_000_000  # of latency, or for a beat
 
 # The watchdog's patience: more than a full queue of vector instructions takes without the bus.
-_QUIET_CYCLES = 20_000
+_QUIET_CYCLES = 100_000
 _QUIET_CYCLES_PER_ELEMENT = 8
 
 

@@ -1,5 +1,6 @@
 """Builds the shared library."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,24 +12,41 @@ from disc_sim import verilator
 from disc_sim.harness import top_ports
 
 _WRAPPER = "disc_harness"
-_SOURCES = ("harness.cpp", "axi_memory.h", "stalls.h")
+_SOURCES = ("harness.cpp", "axi_memory.h", "stalls.h", "signed.h")
 
-_VERILATOR_FLAGS = ("-O3", "--x-assign", "fast", "--x-initial", "unique", "--no-assert")
+_VERILATOR_FLAGS = ("-O3", "--x-assign", "fast", "--x-initial", "unique", "--no-assert", "-fno-dfg")
 _TRACE_FLAGS = ("--trace", "--trace-max-width", "65536")
-_OPTIMISATION = ("-O1", "-fvisibility=hidden")
+_OPTIMISATION = ("-O2", "-fvisibility=hidden", "-include", "signed.h")
 
 
 def build_library(design: Mapping[str, str], bus_bits: int, *, traced: bool) -> Path:
     sources = {name: (Path(__file__).parent / name).read_text() for name in _SOURCES}
     recipe = verilator.Recipe(
         _WRAPPER,
-        {**design, f"{_WRAPPER}.v": _wrapper(bus_bits), **sources},
+        {**design, f"{_WRAPPER}.v": _wrapper(bus_bits), "copies.vlt": _share_copies(design), **sources},
         product="harness.so",
         verilator_flags=_VERILATOR_FLAGS + (_TRACE_FLAGS if traced else ()),
         optimisation=_OPTIMISATION,
         link_flags=("-shared",),
     )
     return verilator.build(recipe)
+
+
+def _share_copies(design: Mapping[str, str]) -> str:
+    """Directives that give each `Copy` one C++ function for all of its instances.
+
+    Unrolled, the lanes are far larger than a processor's instruction cache. Verilator merges only
+    functions that are equal, so it must not specialise them: public ports and `-fno-dfg` see to that.
+    """
+    lines = ["`verilator_config"]
+    for file_name, text in design.items():
+        name = file_name.removesuffix(".v")
+        module = re.search(rf"^module {name}\(.*?^endmodule", text, re.M | re.S)
+        if name != TOP and module:
+            ports = re.findall(r"^ *(?:input|output) .*?(\w+);$", module[0], re.M)
+            lines.append(f'no_inline -module "{name}"')
+            lines += [f'public_flat_rd -module "{name}" -var "{port}"' for port in ports if port != "clk"]
+    return "\n".join([*lines, ""])
 
 
 def _wrapper(bus_bits: int) -> str:
