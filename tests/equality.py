@@ -40,7 +40,9 @@ def assert_equal_passes(quantised, config, inputs, patches, conditioning, steps,
         seen = []
         observer = (lambda *result, seen=seen: seen.append(result)) if layers else None
         with closing(backend.open(len(patches[0]), inputs, set(steps), observer)) as branch:
-            runs.append(([branch.forward(p, conditioning, s) for p, s in zip(patches, steps, strict=True)], seen))
+            runs.append(
+                ([branch.forward(p, conditioning, s) for p, s in zip(patches, steps, strict=True)], seen)
+            )
     (expected, expected_layers), (got, got_layers) = runs
     for index, (want, have) in enumerate(zip(expected_layers, got_layers, strict=True)):
         assert have[0] == want[0]
@@ -56,7 +58,10 @@ def assert_equal_passes(quantised, config, inputs, patches, conditioning, steps,
 
 def assert_equal_on(module, config, steps, size=None, text_tokens=5, **how):
     denoiser = import_transformer(module)
-    condition, latent = models.condition(denoiser, text_tokens=text_tokens), models.latent(denoiser, size=size)
+    condition, latent = (
+        models.condition(denoiser, text_tokens=text_tokens),
+        models.latent(denoiser, size=size),
+    )
     size = latent.shape[1:]
     return assert_equal_passes(
         models.quantised(denoiser),

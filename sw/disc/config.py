@@ -82,7 +82,7 @@ class Config:
 
 
 PRESETS = {
-    "tiny": Config(lanes=4, width=8, vector_width=8, bus_bits=64, memory=14 * KIB, slack=4, bursts=16),
+    "tiny": Config(lanes=4, width=8, vector_width=8, bus_bits=64, memory=32 * KIB, slack=4, bursts=16),
     "fpga": Config(lanes=8, width=8, vector_width=8, bus_bits=64, memory=128 * KIB, slack=8, bursts=8),
     "small": Config(),
     "paper": Config(lanes=64, width=64, vector_width=32, bus_bits=512, memory=3 * KIB * KIB, bursts=128),

@@ -11,7 +11,9 @@ from disc.isa.registers import REGISTER_ADDRESS_BITS, REGISTER_MAP
 
 @pytest.mark.parametrize("instruction", isa.INSTRUCTIONS.values(), ids=lambda each: each.name)
 def test_fields_fit_and_survive_encoding(instruction):
-    values = {name: (1 << bits) - 1 - index % 2 for index, (name, bits) in enumerate(instruction.fields.items())}
+    values = {
+        name: (1 << bits) - 1 - index % 2 for index, (name, bits) in enumerate(instruction.fields.items())
+    }
     word = instruction.encode(**values)
     assert word < 1 << isa.INSTRUCTION_BITS
     assert word % (1 << isa.OPCODE_BITS) == instruction.opcode != 0
@@ -45,4 +47,6 @@ def test_hash_gives_each_key_its_own_place(name):
 
 def test_manual_is_current():
     page = (Path(__file__).parents[2] / "docs/isa.md").read_text("utf-8")
-    assert all(table in page for table in manual.tables().values()), "run python -m disc.isa.manual docs/isa.md"
+    assert all(table in page for table in manual.tables().values()), (
+        "run python -m disc.isa.manual docs/isa.md"
+    )

@@ -24,6 +24,7 @@ MAX_TILE_ROWS = 256
 MAX_TILE_COLUMNS = 1024
 MAX_SHARED_WORDS = 1023
 INSTRUCTION_BYTES = 16
+_SHORT_HEAD = 32
 
 
 class Buffer(enum.StrEnum):
@@ -68,13 +69,17 @@ class Geometry:
     def grown_to(self, memory: int) -> "Geometry":
         """The largest tile that leaves the banks a fair share of `memory`; the banks take the rest."""
         best = self
+        # Keys that do not fit are read again for every tile of queries, so they come first.
+        roomy = replace(self, bank_words=self.key_slots * formats.ceil_div(_SHORT_HEAD, self.width))
+        if roomy.total_bytes <= memory:
+            best = roomy
         while best.tile < MAX_TILE_ROWS * MAX_TILE_COLUMNS // 2:
             larger = replace(best, tile=2 * best.tile)
             if larger.total_bytes - larger.bank_bytes > 0.75 * memory or larger.total_bytes > memory:
                 break
             best = larger
         # With four parts, the next block of keys and values loads while this one is in use.
-        for growth in ({"bank_words": 2 * best.bank_words}, {"bank_parts": 4}):
+        for growth in ({"bank_words": max(best.bank_words, 2 * self.key_slots)}, {"bank_parts": 4}):
             if replace(best, **growth).total_bytes <= memory:
                 best = replace(best, **growth)
         step = max(best.tile_columns // self.lanes, 1)
