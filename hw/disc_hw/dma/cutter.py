@@ -118,13 +118,16 @@ class Cutter(wiring.Component):
         ring = self._ring
         row: Any = self.i.payload
         cut: Any = self.o.payload
-        busy, start = Signal(), Signal(ring.count_bits + ring.offset_bits)
+        busy = Signal()
+        start = Signal(ring.count_bits + ring.offset_bits)
         remaining, word_bytes, last, tag = (
             Signal(len(Value.cast(row[name])), name=name, reset_less=True)
             for name in ("bytes", "word_bytes", "last", "tag")
         )
 
-        ends_row, size, end = Signal(), Signal.like(cut.bytes), Signal.like(start)
+        ends_row = Signal()
+        size = Signal(len(cut.bytes))
+        end = Signal.like(start)
         reach = Signal(ring.count_bits)
         free = self.o.ready | ~self.o.valid
         m.d.comb += [

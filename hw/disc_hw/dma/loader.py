@@ -159,7 +159,7 @@ class Loader(wiring.Component):
 
         operands = _as_operands(contents, width, exponents=True)
         plain = register(m, ports.is_any(word.tag, isa.LOAD_WEIGHTS), "plain")
-        formatted = {
+        formatted: dict[Buffer, Any] = {
             Buffer.OPERANDS: operands,
             Buffer.BANKS: Mux(plain, _as_operands(contents, width, exponents=False), operands),
         }
@@ -186,7 +186,8 @@ class Loader(wiring.Component):
     def _place_in_banks(self, m: Module, word: Any, loaded: Value) -> Value:
         """Drive the bank's number, and return the address, a cycle after `word`."""
         tag = word.tag
-        row, first_slot = Signal(isa.ROW_COUNT_BITS), Signal.like(self.banks.address)
+        row = Signal(isa.ROW_COUNT_BITS)
+        first_slot = Signal.like(self.banks.address)
         with m.If(loaded):
             m.d.sync += first_slot.eq(first_slot + tag.slots)
             with m.If(word.ends_row):

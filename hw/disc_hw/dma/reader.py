@@ -62,7 +62,8 @@ class Reader(wiring.Component):
         m.d.sync += self.error.eq(arrival & axi.is_error(bus.rresp))
 
         beats = [Signal(len(bus.rdata), name=f"beat_{slot}", reset_less=True) for slot in range(ring.slots)]
-        arrived, passed = Signal(ring.count_bits), Signal(ring.count_bits)
+        arrived = Signal(ring.count_bits)
+        passed = Signal(ring.count_bits)
         held = ring.beats_between(passed, arrived)
         m.d.comb += bus.rready.eq(held != ring.slots)
         m.d.sync += arrived.eq(arrived + arrival)

@@ -56,11 +56,14 @@ class Requester(wiring.Component):
         request: Any = self.request.payload
 
         # Counts of beats are one short, as AXI's are.
-        busy, last = Signal(), Signal(reset_less=True)
+        busy = Signal()
+        last = Signal(reset_less=True)
         beat = Signal(ADDRESS_BITS - offset_bits, reset_less=True)
         remaining = Signal(ROW_BYTES_BITS + 1 - offset_bits, reset_less=True)
         in_flight = Signal(range(self._config.bursts + 1))
-        room, ends_row, issue = ~beat[:burst_bits], Signal(), Signal()
+        room = ~beat[:burst_bits]
+        ends_row = Signal()
+        issue = Signal()
         free = (self.request.ready | ~self.request.valid) & (in_flight != self._config.bursts)
         m.d.comb += [
             ends_row.eq(remaining <= room),

@@ -68,7 +68,8 @@ class Rows(wiring.Component):
         command: Any = self.command.payload
         instruction = command.instruction
         advance = Signal()
-        row, last = Signal(isa.ROW_COUNT_BITS), Signal()
+        row = Signal(isa.ROW_COUNT_BITS)
+        last = Signal()
         m.d.comb += [
             advance.eq(self.o.ready | ~self.o.valid),
             last.eq(row + 1 >= command.rows),

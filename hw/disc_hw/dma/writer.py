@@ -96,7 +96,8 @@ class Writer(wiring.Component):
         """Gather words into the ring, and drive `wdata` and `wstrb`. Returns whether they are complete."""
         ring, bus = self._ring, self.bus
         cut: Any = cuts.payload
-        advance, place = Signal(), Signal()
+        advance = Signal()
+        place = Signal()
         with m.If(advance):
             valid = delay(m, cuts.valid, 2, "valid", reset=True)
             start, reach, passed = (delay(m, cut[name], 2, name) for name in ("start", "reach", "passed"))
@@ -104,7 +105,8 @@ class Writer(wiring.Component):
         word = register(m, ring.cut_short(self.word.data, size), "word", advance)
         strobes = register(m, ((Const(1) << size) - 1)[: ring.word_bytes], "strobes", advance)
 
-        complete, sent = Signal(ring.count_bits), Signal(ring.count_bits)
+        complete = Signal(ring.count_bits)
+        sent = Signal(ring.count_bits)
         send = bus.wvalid & bus.wready
         m.d.comb += [
             place.eq(valid & (ring.beats_between(sent, reach) <= ring.slots)),

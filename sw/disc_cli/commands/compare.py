@@ -32,7 +32,8 @@ def run(options: Namespace) -> int:
         for name, layer in compared.layers.items():
             errors = f"{layer.differing:,}", f"{layer.largest:.3g}", decibels(layer.relative_error)
             rows.append(_ROW.format(compared.step, BRANCHES[compared.branch], name, *errors))
-        tqdm.write("\n".join(rows))
+        write = tqdm.write if sys.stderr.isatty() else print  # above the progress bar, on a terminal
+        write("\n".join(rows))
         passes.append(compared)
 
     reference, other = map(Backends(picture.model, config, device).make, names)
