@@ -21,10 +21,12 @@ class Pass:
     output: Floats
     tokens_computed: int
     pairs_kept: int
-    """Query-key pairs computed under masks, over all blocks and heads; 0 unless the step is `masked`."""
+    """Query-key pairs computed under masks, over all blocks and heads; 0 if `full` or `record`."""
     saturations: int = 0
     counters: Mapping[str, int] = field(default_factory=dict)
     """The device's counters, by their names in `disc.isa.registers`; empty without a device."""
+    widths: Mapping[str, float] = field(default_factory=dict)
+    """For each layer that ran on differences, their mean width in bits, by `disc.differences`."""
 
 
 class Branch(Protocol):

@@ -3,8 +3,11 @@
 Every tensor is a matrix with a row for each token. An operator's name is also its result's.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from disc.numbers.formats import Floats
 
@@ -60,6 +63,11 @@ class Linear(Unary):
     weight: Floats
     bias: Floats
     gelu: Literal["tanh", "exact"] | None = None
+    differential: bool = False
+    """FMDQ: only the change in each row of `source` since this layer last ran on it (at first, since zero)
+    is multiplied, and added to the row's last sum. Sums are exact, so this alters the work and not the
+    result. `source` must be in `Graph.coarse`.
+    """
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,7 +79,9 @@ class Attention(Operator):
     value: str
     heads: int
     maskable: bool
-    """Whether ST applies: to self-attention only."""
+    """Whether ST and SAR apply: to self-attention only."""
+    blocks: NDArray[np.bool_] | None = None
+    """SAR's static mask: heads × queries × keys, in squares of MASK_BLOCK. Every row keeps a square."""
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -106,6 +116,8 @@ class Graph:
     """Runs once a picture: the text's keys and values."""
     body: tuple[Operator, ...]
     """Runs at every step. The last result is the output."""
+    coarse: dict[str, float] = field(default_factory=dict)
+    """FMDQ's inputs, each with the step to which it is rounded, as a share of its typical magnitude."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +128,17 @@ class Step:
     """`renew` computes all tokens and fills the caches; `reuse` computes those that moved."""
     token_threshold: float = 0.0
     """For `reuse`: the movement since the previous step, in latent units, that has a token computed."""
-    attention: Literal["full", "record", "masked"] = "full"
-    """`record` computes all pairs and renews the masks; `masked` computes the recorded pairs."""
+    attention: Literal["full", "record", "masked", "static", "store", "replay"] = "full"
+    """ST: `record` computes all pairs and renews the masks; `masked` computes the recorded pairs.
+
+    SAR, for all tokens only: `static` computes the pairs in `Attention.blocks`, and `store` also keeps
+    their probabilities. `replay` multiplies those by fresh values, and skips what `unneeded` names.
+    """
     mask_threshold: float = 0.0
     """For `record`: the least probability that is kept, in units of 1 / keys."""
+
+
+def unneeded(graph: Graph, step: Step) -> set[str]:
+    """The operators that a step does not run at all: on `replay`, self-attention's queries and keys."""
+    attentions = [op for op in graph.body if isinstance(op, Attention) and op.maskable]
+    return {name for op in attentions for name in (op.query, op.key) if step.attention == "replay"}

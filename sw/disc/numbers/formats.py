@@ -28,6 +28,15 @@ INT8_MAX = 127
 LINEAR_LIMIT = 15
 QUERY_KEY_LIMIT = 7
 VALUE_LIMIT = 3
+COARSE_LIMIT = 4  # FMDQ's inputs, which are in units of a profiled step
+
+# FMDQ cuts a difference into slices, and keeps each output's sum between steps.
+SLICE_BITS = 2
+WIDTH_GROUP = 16  # channels of one token that share a width in reports; a lane's word on `small`
+CARRIED_BITS = 32
+
+# SAR's masks keep or drop squares of this many queries and keys.
+MASK_BLOCK = 16
 
 # Sums of products are exact. They leave the array as reals, divided by 2**SUM_SHIFT.
 SUM_BITS = 48

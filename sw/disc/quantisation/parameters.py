@@ -4,7 +4,7 @@ On the device a tensor's width is a multiple of GROUP, and so is each head's; pa
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,6 +65,8 @@ class QuantisedGraph:
     linears: dict[str, LinearParameters]
     norms: dict[str, NormParameters]
     score_shifts: dict[str, int]
+    attention_gains: dict[str, int] = field(default_factory=dict)
+    """For attention with a coarse result, the octaves by which its gain is under the usual one, 0 to 15."""
 
     def modulation(self, name: str, scale: Floats | float = 1.0, bias: Floats | float = 0.0) -> Floats:
         """The device's scale and bias, as two rows, that take x to `name` = scale · x + bias."""
