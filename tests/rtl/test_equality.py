@@ -90,7 +90,7 @@ def test_memory_timing_and_place_change_nothing(config, options):
 
 
 OTHERS = {
-    "minimum": Config(lanes=2, width=8, vector_width=8, bus_bits=32, memory=13 * KIB, slack=2, bursts=2),
+    "minimum": Config(lanes=2, width=8, vector_width=8, bus_bits=32, memory=14 * KIB, slack=2, bursts=2),
     "width-24": Config(lanes=8, width=24, vector_width=32, bus_bits=128, memory=100 * KIB, slack=4),
     "many-lanes": Config(lanes=32, width=8, vector_width=8, bus_bits=512, memory=60 * KIB, slack=8),
     "fpga": PRESETS["fpga"],

@@ -16,6 +16,13 @@ LEARNING_RATE = 2e-3
 WARM_UP = 50
 
 
+class _WithoutBfloat16(torch.overrides.TorchFunctionMode):
+    """Muon multiplies in bfloat16, which many processors emulate at a tenth of float32's speed."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0].clone() if func is torch.Tensor.bfloat16 else func(*args, **(kwargs or {}))
+
+
 def arguments(summary: str | None, name: str, steps: int) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=summary)
     parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
@@ -79,13 +86,13 @@ def train(model: Any, loss_at: Callable[[float], torch.Tensor], args: argparse.N
     total = 0.0
     for step in range(first + 1, args.steps + 1):
         done = step / args.steps
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = loss_at(done)
+        loss = loss_at(done)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(step / WARM_UP, 1, 2.05 - 2 * done)
-            optimiser.step()
+            with _WithoutBfloat16():
+                optimiser.step()
             optimiser.zero_grad()
         average.update_parameters(model)
         total += loss.item()

@@ -35,7 +35,7 @@ def encode_captions() -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def main() -> None:
-    args = common.arguments(__doc__, "demo-text", steps=2600)
+    args = common.arguments(__doc__, "demo-text", steps=2200)
     pictures, labels = common.fashion_mnist(args.data)
     embeddings, masks = encode_captions()
     torch.manual_seed(0)
