@@ -1,6 +1,7 @@
-"""The `float` backend: the operators in PyTorch's float32, with CTR and ST."""
+"""The `float` backend: the operators in PyTorch's float32, with every method."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,6 +14,9 @@ from disc.errors import UserError
 from disc.interpreter import Interpreter, PackedMask, Result, pack, unpack
 from disc.numbers.formats import Floats, ceil_div
 from disc.operators import Attention, GatedAdd, Graph, Linear, NormModulate, Operator, Quantise, Step
+from disc.quantisation.parameters import Encoding
+from disc.quantisation.quantiser import encode
+from disc.quantisation.statistics import Statistics
 
 _SLICE_PAIRS = 2**23  # the scores held at a time
 
@@ -20,9 +24,17 @@ _SLICE_PAIRS = 2**23  # the scores held at a time
 class FloatBackend:
     concurrent = False
 
-    def __init__(self, graph: Graph, device: str | torch.device = "cpu") -> None:
+    def __init__(
+        self, graph: Graph, device: str | torch.device = "cpu", statistics: Statistics | None = None
+    ) -> None:
+        """A graph with coarse tensors needs the calibration's `statistics`, which give their steps."""
+        if graph.coarse and statistics is None:
+            raise UserError("FMDQ rounds to profiled steps, in floats too; give the calibration's statistics")
+        encodings = encode(graph, statistics).encodings if graph.coarse and statistics else {}
         self._graph = graph
-        self._arithmetic = _FloatArithmetic(graph, torch.device(device))
+        self._arithmetic = _FloatArithmetic(
+            graph, torch.device(device), {name: encodings[name] for name in graph.coarse}
+        )
 
     def open(
         self, tokens: int, inputs: Mapping[str, Floats], steps: set[Step], observer: Observer | None = None
@@ -31,8 +43,12 @@ class FloatBackend:
 
 
 class _FloatArithmetic:
-    def __init__(self, graph: Graph, device: torch.device) -> None:
-        self._device = device
+    def __init__(self, graph: Graph, device: torch.device, coarse: Mapping[str, Encoding]) -> None:
+        self._device, self._coarse = device, coarse
+        self._grids = {
+            name: self.from_model(name, np.stack([each.offset, each.scale], dtype=np.float32))
+            for name, each in coarse.items()
+        }
         self._linears = {
             operator.name: [
                 torch.as_tensor(values, dtype=torch.float32, device=device)
@@ -48,6 +64,17 @@ class _FloatArithmetic:
     def to_model(self, name: str, values: Tensor) -> Floats:
         return values.to("cpu", copy=True).numpy()
 
+    def to_units(self, name: str, values: Tensor) -> Floats:
+        encoding, units = self._coarse[name], self._units(name, values).cpu().numpy()
+        if encoding.width == len(encoding.columns):
+            return units
+        padded = np.zeros((len(units), encoding.width), np.float32)
+        padded[:, encoding.columns] = units
+        return padded
+
+    def from_units(self, name: str, units: Floats) -> Tensor:
+        return self.from_model(name, self._coarse[name].to_model(units).astype(np.float32))
+
     def conditioning(self, vectors: Mapping[str, Floats]) -> dict[str, Tensor]:
         return {name: self.from_model(name, rows) for name, rows in vectors.items()}
 
@@ -55,6 +82,24 @@ class _FloatArithmetic:
         return ((current - previous).abs() >= threshold).any(-1).cpu().numpy()
 
     def apply(
+        self,
+        operator: Operator,
+        sources: Sequence[Tensor],
+        conditioning: Mapping[str, Tensor],
+        kept: PackedMask | None,
+        mask_threshold: float | None,
+    ) -> Result:
+        result = self._exactly(operator, sources, conditioning, kept, mask_threshold)
+        if operator.name not in self._grids:
+            return result
+        offset, scale = self._grids[operator.name]
+        return replace(result, values=self._units(operator.name, result.values).div_(scale).add_(offset))
+
+    def _units(self, name: str, values: Tensor) -> Tensor:
+        offset, scale = self._grids[name]
+        return (values - offset).mul_(scale).round_()
+
+    def _exactly(
         self,
         operator: Operator,
         sources: Sequence[Tensor],

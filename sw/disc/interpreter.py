@@ -1,19 +1,30 @@
-"""Walk a graph on the host: which rows are computed, and the caches and masks between steps.
+"""Walk a graph on the host: which rows are computed, and what is kept between steps.
 
 `float` and `golden` share this, and differ in their `Arithmetic`.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from disc import limits, work
+from disc import differences, limits, work
 from disc.backend import Observer, Pass
-from disc.numbers.formats import Floats, Integers, ceil_div
-from disc.operators import PATCHES, Attention, Graph, Operator, Refill, SelectTokens, Step
+from disc.numbers.formats import MASK_BLOCK, Floats, Integers, ceil_div
+from disc.operators import (
+    PATCHES,
+    SAR_MODES,
+    Attention,
+    Graph,
+    Linear,
+    Operator,
+    Refill,
+    SelectTokens,
+    Step,
+    unneeded,
+)
 
 Matrix = Any
 """A NumPy array or a PyTorch tensor, with a row for each token."""
@@ -30,11 +41,25 @@ def unpack(mask: PackedMask, keys: int) -> NDArray[np.bool_]:
     return np.unpackbits(mask, axis=-1, count=keys, bitorder="little").view(np.bool_)
 
 
+def expand(blocks: NDArray[np.bool_], queries: int, keys: int) -> PackedMask:
+    """The pairs in SAR's squares."""
+    return pack(blocks.repeat(MASK_BLOCK, -1)[..., :keys]).repeat(MASK_BLOCK, 1)[:, :queries]
+
+
 @dataclass(frozen=True)
 class Result:
     values: Matrix
     saturations: int = 0
     recorded: PackedMask | None = None
+    score_saturations: int = 0
+    """The scores' share of `saturations`."""
+
+
+@dataclass
+class _Counts:
+    saturations: int = 0
+    pairs_kept: int = 0
+    widths: dict[str, float] = field(default_factory=dict)
 
 
 class Arithmetic(Protocol):
@@ -45,6 +70,12 @@ class Arithmetic(Protocol):
         ...
 
     def to_model(self, name: str, values: Matrix) -> NDArray[np.floating]: ...
+
+    def to_units(self, name: str, values: Matrix) -> Floats:
+        """A coarse tensor as whole numbers of its step, in the device's columns."""
+        ...
+
+    def from_units(self, name: str, units: Floats) -> Matrix: ...
 
     def conditioning(self, vectors: Mapping[str, Floats]) -> Mapping[str, Matrix]: ...
 
@@ -86,7 +117,10 @@ class Interpreter:
         # Caches and masks are written now, so that the next branch's memory check sees them.
         self._caches: dict[str, Matrix] = {}
         self._masks: dict[str, PackedMask] = {}
+        self._stored: dict[str, list[Matrix]] = {}  # Q and K stand in for SAR's probabilities
+        self._last_inputs: dict[str, Floats] = {}
         widths, heights = work.widths(graph), work.heights(graph, tokens, inputs)
+        self._heights = heights
         for operator in graph.body:
             name = operator.name
             if isinstance(operator, Refill) and "renew" in modes:
@@ -98,9 +132,9 @@ class Interpreter:
     def forward(self, patches: Floats, conditioning: Mapping[str, Floats], step: Step) -> Pass:
         self._order.admit(patches, conditioning, step)
         vectors = self._arithmetic.conditioning(conditioning)
-        saturations = pairs_kept = 0
+        counts, skipped = _Counts(), unneeded(self._graph, step)
         for operator in self._setup:
-            saturations += self._run(operator, self._constants, vectors, Step(), None)[0]
+            self._run(operator, self._constants, vectors, Step(), None, counts)
         self._setup = ()
 
         tensors = self._constants | {PATCHES: self._arithmetic.from_model(PATCHES, patches)}
@@ -109,19 +143,19 @@ class Interpreter:
             if isinstance(operator, SelectTokens):
                 computed = self._select(tensors[operator.source], step)
                 continue
-            saturated, pairs = self._run(operator, tensors, vectors, step, computed)
-            saturations += saturated
-            pairs_kept += pairs
+            if operator.name not in skipped:
+                self._run(operator, tensors, vectors, step, computed, counts)
             for name in operator.sources:
                 if self._last_reader[name] is operator:
                     tensors.pop(name, None)
 
         last = self._graph.body[-1].name
         output = self._arithmetic.to_model(last, tensors[last]).astype(np.float32)
-        return Pass(output, self._tokens if computed is None else len(computed), pairs_kept, saturations)
+        tokens = self._tokens if computed is None else len(computed)
+        return Pass(output, tokens, counts.pairs_kept, counts.saturations, widths=counts.widths)
 
     def close(self) -> None:
-        for store in (self._constants, self._caches, self._masks):
+        for store in (self._constants, self._caches, self._masks, self._stored, self._last_inputs):
             store.clear()
 
     def _select(self, current: Matrix, step: Step) -> Integers | None:
@@ -137,9 +171,12 @@ class Interpreter:
         vectors: Mapping[str, Matrix],
         step: Step,
         computed: Integers | None,
-    ) -> tuple[int, int]:
-        """Add an operator's result to `tensors`. Returns its saturations and the pairs kept."""
+        counts: _Counts,
+    ) -> None:
+        """Add an operator's result to `tensors`."""
         name = operator.name
+        if step.attention == "replay" and name in self._stored:
+            tensors.update(zip(operator.sources, self._stored[name], strict=False))
         sources = [tensors[source] for source in operator.sources]
         rows = computed if computed is not None and operator.skips_reused else slice(None)
         # Keys and values keep all their rows.
@@ -147,21 +184,53 @@ class Interpreter:
             if source not in self._partial:
                 sources[index] = sources[index][rows]
 
-        masks = self._masks.get(name)
-        kept = masks[:, rows] if masks is not None and step.attention == "masked" else None
+        if isinstance(operator, Linear) and operator.differential:
+            sources[0], counts.widths[name] = self._differ(operator, sources[0], rows)
         if isinstance(operator, Refill):
             result = Result(self._refill(name, sources[0], step, computed))
+        elif isinstance(operator, Attention) and operator.maskable:
+            result = self._attend(operator, sources, step, rows, counts)
         else:
-            threshold = step.mask_threshold if masks is not None and step.attention == "record" else None
-            result = self._arithmetic.apply(operator, sources, vectors, kept, threshold)
-        if masks is not None and result.recorded is not None:
-            masks[:, rows] = result.recorded
+            result = self._arithmetic.apply(operator, sources, vectors, None, None)
 
+        counts.saturations += result.saturations
         tensors[name] = result.values
         if self._observer:
             tokens = np.arange(len(result.values)) if isinstance(rows, slice) else rows
             self._observer(name, self._arithmetic.to_model(name, result.values), tokens)
-        return result.saturations, 0 if kept is None else int(np.bitwise_count(kept).sum())
+
+    def _attend(
+        self, operator: Attention, sources: list[Matrix], step: Step, rows: Integers | slice, counts: _Counts
+    ) -> Result:
+        name, kept = operator.name, None
+        if step.attention == "masked":
+            kept = self._masks[name][:, rows]
+        elif step.attention in SAR_MODES and operator.blocks is not None:
+            kept = expand(operator.blocks, len(sources[0]), len(sources[1]))
+        counts.pairs_kept += 0 if kept is None else int(np.bitwise_count(kept).sum())
+        threshold = step.mask_threshold if step.attention == "record" else None
+        result = self._arithmetic.apply(operator, sources, {}, kept, threshold)
+        if result.recorded is not None:
+            self._masks[name][:, rows] = result.recorded
+        if step.attention == "store":
+            self._stored[name] = sources[:2]
+        if step.attention == "replay":  # the device makes no scores
+            counts.saturations -= result.score_saturations
+        return result
+
+    def _differ(self, layer: Linear, source: Matrix, rows: Integers | slice) -> tuple[Matrix, float]:
+        """The layer's input as it is reconstructed from differences, and their mean width."""
+        units = self._arithmetic.to_units(layer.source, source)
+        if layer.name not in self._last_inputs:
+            self._last_inputs[layer.name] = np.zeros((self._heights[layer.name], units.shape[1]), np.float32)
+        last = self._last_inputs[layer.name]
+        if self._graph.paper_groups:
+            delta, width = differences.paper_groups(units - last)
+            last += delta
+            return self._arithmetic.from_units(layer.source, last), width
+        width = differences.mean_width(units - last[rows])
+        last[rows] = units
+        return source, width
 
     def _refill(self, name: str, fresh: Matrix, step: Step, computed: Integers | None) -> Matrix:
         if step.tokens == "all":

@@ -10,7 +10,7 @@ from disc import work
 from disc.errors import UserError
 from disc.numbers import formats
 from disc.numbers.formats import Floats
-from disc.operators import PATCHES, Attention, Graph, Linear, NormModulate, Refill, Step
+from disc.operators import PATCHES, SAR_MODES, Attention, Graph, Linear, NormModulate, Refill, Step, unneeded
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -25,7 +25,21 @@ def check(
 
     `memory` is the bytes that the branch needs; by default, what `float` and `golden` need.
     """
+    check_sizes(graph, tokens, inputs, steps, memory)
+    if any(step.attention in SAR_MODES for step in steps):
+        _check_static_masks(graph, work.heights(graph, tokens, inputs))
+
+
+def check_sizes(
+    graph: Graph, tokens: int, inputs: Mapping[str, Floats], steps: set[Step], memory: int | None = None
+) -> None:
+    """The part of `check` that can precede SAR's profiling."""
     check_tokens(tokens)
+    for step in steps:
+        if step.attention in SAR_MODES and step.tokens != "all":
+            raise UserError("SAR needs every token's probabilities; use it without CTR")
+        if graph.paper_groups and step.tokens == "reuse":
+            raise UserError("the paper's groups span tokens that CTR skips; use fmdq.groups=hardware")
     names = sorted(graph.inputs.keys() - {PATCHES})
     if sorted(inputs) != names:
         raise UserError(f"the model takes the inputs {names}, but was given {sorted(inputs)}")
@@ -40,6 +54,18 @@ def check(
             counts = " and ".join(f"{name} has {heights[name]}" for name in matched)
             raise UserError(f"{operator.name} needs equal numbers of rows, but {counts}")
     check_memory(_branch_bytes(graph, heights, steps) if memory is None else memory, f"{tokens:,} tokens")
+
+
+def _check_static_masks(graph: Graph, heights: Mapping[str, int]) -> None:
+    for operator in graph.body:
+        if isinstance(operator, Attention) and operator.maskable:
+            squares = (formats.ceil_div(heights[name], formats.MASK_BLOCK) for name in operator.sources[:2])
+            shape, blocks = (operator.heads, *squares), operator.blocks
+            if blocks is None or blocks.shape != shape or not blocks.any(-1).all():
+                raise UserError(
+                    f"SAR needs a static mask for {operator.name} of shape {shape} with a square in "
+                    "every row; profile the model at this size"
+                )
 
 
 class PassOrder:
@@ -60,6 +86,8 @@ class PassOrder:
         keeps_old_rows = step.attention == "masked" or (step.attention, step.tokens) == ("record", "reuse")
         if keeps_old_rows and "record" not in self._done:
             raise UserError("a step needs masks before any has recorded them; start with a dense step")
+        if step.attention == "replay" and "store" not in self._done:
+            raise UserError("a step replays probabilities before any has stored them; start with a store")
         self._done |= {step.tokens, step.attention}
 
 
@@ -129,6 +157,9 @@ def _branch_bytes(graph: Graph, heights: Mapping[str, int], steps: set[Step]) ->
     kept = [*graph.inputs, *(operator.name for operator in graph.setup)]
     if any(step.tokens != "all" for step in steps):
         kept += [operator.name for operator in graph.body if isinstance(operator, Refill)]
+    kept += [op.source for op in graph.body if isinstance(op, Linear) and op.differential]
+    if any(step.attention == "store" for step in steps):
+        kept += unneeded(graph, Step(attention="replay"))
     masks = [
         operator.heads * heights[operator.name] * formats.ceil_div(heights[operator.key], 8)
         for operator in graph.body

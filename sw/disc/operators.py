@@ -118,6 +118,8 @@ class Graph:
     """Runs at every step. The last result is the output."""
     coarse: dict[str, float] = field(default_factory=dict)
     """FMDQ's inputs, each with the step to which it is rounded, as a share of its typical magnitude."""
+    paper_groups: bool = False
+    """Whether differences are grouped as in DSTAR's paper, which only `float` can do."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,9 @@ class Step:
     """
     mask_threshold: float = 0.0
     """For `record`: the least probability that is kept, in units of 1 / keys."""
+
+
+SAR_MODES = ("static", "store", "replay")
 
 
 def unneeded(graph: Graph, step: Step) -> set[str]:

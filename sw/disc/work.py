@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sized
 
 from disc.backend import Pass
-from disc.operators import PATCHES, Attention, Graph, Linear, Operator, Step
+from disc.operators import PATCHES, SAR_MODES, Attention, Graph, Linear, Operator, Step, unneeded
 
 
 def widths(graph: Graph) -> dict[str, int]:
@@ -30,7 +30,7 @@ class Work:
     """
 
     def __init__(self, graph: Graph, tokens: int, inputs: Mapping[str, Sized]) -> None:
-        self._body = graph.body
+        self._graph = graph
         self._maskable = [op for op in graph.body if isinstance(op, Attention) and op.maskable]
         self._widths = widths(graph)
         self._heights = heights(graph, tokens, inputs)
@@ -38,12 +38,23 @@ class Work:
         self.dense = self._macs(graph.body, tokens)
 
     def executed(self, step: Step, done: Pass) -> int:
-        """The MACs of a pass that is done, without those of reused tokens and masked pairs."""
-        macs = self._macs(self._body, done.tokens_computed)
-        pairs = self.maskable_pairs(done.tokens_computed)
-        if step.attention == "masked" and pairs:
-            macs -= self._macs(self._maskable, done.tokens_computed) * (pairs - done.pairs_kept) // pairs
-        return macs
+        """The MACs of a pass that is done, in 8-bit equivalents, without those that it skipped."""
+        tokens, skipped = done.tokens_computed, unneeded(self._graph, step)
+        macs = self._macs((op for op in self._graph.body if op.name not in skipped), tokens)
+        pairs = self.maskable_pairs(tokens)
+        if step.attention in ("masked", *SAR_MODES) and pairs:
+            products = 1 if step.attention == "replay" else 2  # of Q·K and P·V
+            macs -= (
+                self._macs(self._maskable, tokens) * (2 * pairs - products * done.pairs_kept) // (2 * pairs)
+            )
+        return macs - sum(
+            round(full * (1 - done.widths[name] / 8)) for name, full in self.differential(done).items()
+        )
+
+    def differential(self, done: Pass) -> dict[str, int]:
+        """The MACs that each layer in `done.widths` would have taken at 8 bits."""
+        layers = (op for op in self._graph.body if op.name in done.widths)
+        return {op.name: self._macs([op], done.tokens_computed) for op in layers}
 
     def maskable_pairs(self, tokens_computed: int) -> int:
         """What `Pass.pairs_kept` would be if the masks kept everything."""

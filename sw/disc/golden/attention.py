@@ -72,11 +72,11 @@ def merge(past: Floats, past_decay: Integers, block: Floats, block_decay: Intege
     return vector.add(decayed(past, past_decay), decayed(block, block_decay))
 
 
-def gain(state: RowState) -> Floats:
-    """What the merged sums are multiplied by at the end: the softmax's division."""
+def gain(state: RowState, lower: int = 0) -> Floats:
+    """What the merged sums are multiplied by at the end: the softmax's division, `lower` octaves down."""
     exponent, mantissa = vector.split(vector.from_integer(state.total, formats.SUM_SHIFT))
     octaves = formats.TOTAL_GUARD_BITS + formats.ATTENTION_GAIN_SHIFT - exponent
-    return formats.to_real(tables.RECIPROCAL[mantissa] * 2.0**octaves)
+    return formats.to_real(tables.RECIPROCAL[mantissa] * 2.0 ** (octaves - lower))
 
 
 def cutoff(state: RowState, log_threshold: int) -> Integers:
@@ -93,6 +93,8 @@ class Attended:
     operands: Floats
     saturations: int
     recorded: Mask | None
+    score_saturations: int
+    """The scores' share of `saturations`."""
 
 
 def attend(
@@ -102,6 +104,8 @@ def attend(
     shift: int,
     kept: Mask | None = None,
     log_threshold: int | None = None,
+    lower: int = 0,
+    limit: int = formats.LINEAR_LIMIT,
 ) -> Attended:
     """One head for a slice of the queries, over the `kept` pairs; records a mask if given a threshold."""
     state = RowState.empty(len(queries))
@@ -117,6 +121,6 @@ def attend(
         saturations += saturated
         if log_threshold is not None:
             blocks.append(scores)
-    operands, saturated = vector.quantise(vector.multiply(merged, gain(state)[:, None]), formats.LINEAR_LIMIT)
+    operands, saturated = vector.quantise(vector.multiply(merged, gain(state, lower)[:, None]), limit)
     recorded = None if log_threshold is None else np.hstack(blocks) >= cutoff(state, log_threshold)[:, None]
-    return Attended(operands, saturations + saturated, recorded)
+    return Attended(operands, saturations + saturated, recorded, saturations)

@@ -57,7 +57,8 @@ def apply(
                 lambda rows: _finish(vector.affine(x[rows], scale, bias), encoding.limit), x.shape
             )
         case NormModulate():
-            return _by_rows(lambda rows: _norm(x[rows], quantised.norms[name], vectors[name]), x.shape)
+            norm = quantised.norms[name]
+            return _by_rows(lambda rows: _norm(x[rows], norm, vectors[name], encoding.limit), x.shape)
         case Linear():
             return _linear(x, quantised.linears[name], encoding.limit)
         case GatedAdd():
@@ -66,7 +67,7 @@ def apply(
                 lambda rows: Result(vector.add(x[rows], vector.multiply(update[rows], gate))), x.shape
             )
         case Attention():
-            return _attend(sources, operator.heads, quantised.score_shifts[name], kept, mask_threshold)
+            return _attend(quantised, operator, sources, kept, mask_threshold)
     raise UserError(f"the golden backend has no operator {type(operator).__name__} ({name})")
 
 
@@ -79,6 +80,12 @@ class _GoldenArithmetic:
 
     def to_model(self, name: str, values: Floats) -> NDArray[np.float64]:
         return self._quantised.encodings[name].to_model(values)
+
+    def to_units(self, name: str, values: Floats) -> Floats:
+        return values
+
+    def from_units(self, name: str, units: Floats) -> Floats:
+        return units
 
     def conditioning(self, vectors: Mapping[str, Floats]) -> dict[str, Floats]:
         return self._quantised.conditioning(vectors)
@@ -112,12 +119,12 @@ def _finish(reals: Floats, limit: int | None) -> Result:
     return Result(reals) if limit is None else Result(*vector.quantise(reals, limit))
 
 
-def _norm(x: Floats, norm: NormParameters, modulation: Floats) -> Result:
+def _norm(x: Floats, norm: NormParameters, modulation: Floats, limit: int | None) -> Result:
     total, squares, saturated_moments = vector.moments(x, norm.scale)
     scale, bias = vector.norm_factors(total, squares, norm.scale, norm.inverse_width, norm.epsilon)
     modulated = vector.affine(vector.affine(x, scale[:, None], bias[:, None]), *modulation)
-    operands, saturated = vector.quantise(modulated, formats.LINEAR_LIMIT)
-    return Result(operands, saturated_moments + saturated)
+    finished = _finish(modulated, limit)
+    return Result(finished.values, saturated_moments + finished.saturations)
 
 
 def _linear(x: Floats, linear: LinearParameters, limit: int | None) -> Result:
@@ -137,21 +144,29 @@ def _linear(x: Floats, linear: LinearParameters, limit: int | None) -> Result:
 
 
 def _attend(
-    sources: Sequence[Floats], heads: int, shift: int, kept: PackedMask | None, threshold: float | None
+    quantised: QuantisedGraph,
+    operator: Attention,
+    sources: Sequence[Floats],
+    kept: PackedMask | None,
+    threshold: float | None,
 ) -> Result:
+    heads, shift = operator.heads, quantised.score_shifts[operator.name]
+    lower, limit = quantised.attention_gains.get(operator.name, 0), quantised.encodings[operator.name].limit
+    assert limit is not None
     rows, count = len(sources[0]), len(sources[1])
     log_threshold = None if threshold is None else formats.log_threshold(threshold / count)
     recorded = None if threshold is None else np.empty((heads, rows, ceil_div(count, 8)), np.uint8)
-    output, saturations = np.empty_like(sources[0]), 0
+    output, saturations, score_saturations = np.empty_like(sources[0]), 0, 0
     size = min(_QUERY_SLICE, ceil_div(_MASK_SLICE, count))
     by_head = zip(*(np.hsplit(x, heads) for x in (*sources, output)), strict=True)
     for head, (queries, keys, values, head_output) in enumerate(by_head):
         for start in range(0, rows, size):
             part = slice(start, start + size)
             mask = None if kept is None else unpack(kept[head, part], count)
-            attended = attention.attend(queries[part], keys, values, shift, mask, log_threshold)
+            attended = attention.attend(queries[part], keys, values, shift, mask, log_threshold, lower, limit)
             head_output[part] = attended.operands
             saturations += attended.saturations
+            score_saturations += attended.score_saturations
             if recorded is not None and attended.recorded is not None:
                 recorded[head, part] = pack(attended.recorded)
-    return Result(output, saturations, recorded)
+    return Result(output, saturations, recorded, score_saturations)

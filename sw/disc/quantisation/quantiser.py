@@ -1,6 +1,6 @@
 """Give every tensor its encoding, and fold the encodings into int8 weights."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from disc.numbers import formats
 from disc.numbers.formats import GROUP, INT8_MAX, round_up, to_real
 from disc.operators import Attention, Graph, Linear, NormModulate, Operator, Quantise, SelectTokens
 from disc.quantisation import scales
-from disc.quantisation.parameters import Encoding, LinearParameters, QuantisedGraph
+from disc.quantisation.parameters import Encoding, LinearParameters, NormParameters, QuantisedGraph
 from disc.quantisation.statistics import Channels, Statistics, Vector
 
 # Calibration sees few inputs, so a channel that hardly varied there is assumed to vary by at least:
@@ -18,10 +18,39 @@ _LEAST_OF_MEAN = 1 / 16  # this share of its mean, if the mean is removed from i
 _LEAST_OF_INDEPENDENT = 1 / 4  # this share of what independent inputs would give, in Q, K and V
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """The fields of `QuantisedGraph` that need no rounded weights."""
+
+    encodings: dict[str, Encoding]
+    score_shifts: dict[str, int]
+    attention_gains: dict[str, int]
+
+
 def quantise(graph: Graph, statistics: Statistics) -> QuantisedGraph:
+    if graph.paper_groups:
+        raise UserError("only floats offer fmdq.groups=paper; use the float backend, or fmdq.groups=hardware")
+    encoded, widths = encode(graph, statistics), work.widths(graph)
+    linears: dict[str, LinearParameters] = {}
+    norms: dict[str, NormParameters] = {}
+    for operator in graph.setup + graph.body:
+        if isinstance(operator, Linear | NormModulate):
+            name, source = operator.name, Channels.load(statistics, operator.source, widths[operator.source])
+            if isinstance(operator, Linear):
+                ends = encoded.encodings[operator.source], encoded.encodings[name]
+                linears[name] = _quantise_linear(operator, *ends, source.mean)
+            else:
+                norms[name] = scales.for_norm(source, operator.epsilon)
+    return QuantisedGraph(
+        graph, encoded.encodings, linears, norms, encoded.score_shifts, encoded.attention_gains
+    )
+
+
+def encode(graph: Graph, statistics: Statistics) -> Encoded:
     limits.check_widths(graph)
     operators = [operator for operator in graph.setup + graph.body if not isinstance(operator, SelectTokens)]
     _check_kinds(operators)
+    _check_coarse(operators, graph.coarse)
     widths = work.widths(graph)
     names = [*graph.inputs, *(operator.name for operator in operators)]
     channels = {name: Channels.load(statistics, name, widths[name]) for name in names}
@@ -29,31 +58,24 @@ def quantise(graph: Graph, statistics: Statistics) -> QuantisedGraph:
 
     encodings = {name: _encoding(np.ones(widths[name]), 0.0, None) for name in names}
     shifts: dict[str, int] = {}
+    gains: dict[str, int] = {}
     for operator in operators:
         name = operator.name
         if isinstance(operator, Attention):
             encoded, shifts[name] = _encode_attention(operator, linears, channels)
             encodings |= encoded
+            if name in graph.coarse:
+                usual = encodings[name]
+                gains[name] = scales.for_coarse_attention(
+                    _size(channels[name]) * usual.scale, graph.coarse[name]
+                )
+                encodings[name] = replace(
+                    usual, limit=formats.COARSE_LIMIT, scale=usual.scale / 2 ** gains[name]
+                )
         elif _feeds_linears(operator):
             readers = [linear for linear in linears.values() if linear.source == name]
-            encodings[name] = _encode_operands(operator, channels[name], readers)
-
-    return QuantisedGraph(
-        graph,
-        encodings,
-        {
-            name: _quantise_linear(
-                linear, encodings[linear.source], encodings[name], channels[linear.source].mean
-            )
-            for name, linear in linears.items()
-        },
-        {
-            operator.name: scales.for_norm(channels[operator.source], operator.epsilon)
-            for operator in operators
-            if isinstance(operator, NormModulate)
-        },
-        shifts,
-    )
+            encodings[name] = _encode_operands(operator, channels[name], readers, graph.coarse.get(name))
+    return Encoded(encodings, shifts, gains)
 
 
 def _feeds_linears(operator: Operator) -> bool:
@@ -79,6 +101,16 @@ def _check_kinds(operators: list[Operator]) -> None:
                 raise UserError(f"{operator.name} cannot read {source}; it takes {wanted}")
 
 
+def _check_coarse(operators: list[Operator], coarse: dict[str, float]) -> None:
+    operands = {operator.name for operator in operators if _feeds_linears(operator)}
+    for name, step in coarse.items():
+        if name not in operands or not step > 0:
+            raise UserError(f"{name} cannot be coarse; choose a linear layer's input and a step above 0")
+    for operator in operators:
+        if isinstance(operator, Linear) and operator.differential and operator.source not in coarse:
+            raise UserError(f"{operator.name} is differential; name {operator.source} in the graph's coarse")
+
+
 def _encoding(scale: Vector, offset: Vector | float, limit: int | None, heads: int = 1) -> Encoding:
     head = len(scale) // heads
     padded = round_up(head, GROUP)
@@ -90,13 +122,17 @@ def _size(channels: Channels) -> Vector:
     return np.maximum(channels.deviation, _LEAST_OF_MEAN * np.abs(channels.mean))
 
 
-def _encode_operands(operator: Operator, channels: Channels, readers: list[Linear]) -> Encoding:
+def _encode_operands(
+    operator: Operator, channels: Channels, readers: list[Linear], step: float | None
+) -> Encoding:
     if isinstance(operator, Linear):  # nothing can be added after GELU
         offset, size = 0.0, channels.rms()
     else:
         offset, size = channels.mean, _size(channels)
-    scale = scales.for_linears(size, channels.peak(offset), [reader.weight for reader in readers])
-    return _encoding(scale, offset, formats.LINEAR_LIMIT)
+    peak, weights = channels.peak(offset), [reader.weight for reader in readers]
+    if step is None:
+        return _encoding(scales.for_linears(size, peak, weights), offset, formats.LINEAR_LIMIT)
+    return _encoding(scales.for_coarse(size, peak, weights, step), offset, formats.COARSE_LIMIT)
 
 
 def _encode_attention(

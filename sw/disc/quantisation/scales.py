@@ -14,9 +14,11 @@ LINEAR_PEAK = 2.0**17  # of 2**22
 NORM_PEAK = 2.0**17  # of 2**22
 QUERY_KEY_PEAK = 2.0**12  # of 2**14
 VALUE_PEAK = 254.0  # of 1016
+COARSE_PEAK = 254.0  # of 2032, at most
 
 _LEAST_IMPORTANCE = 1 / 16  # of the mean; a channel that was quieter in calibration may wake up later
 _VALUE_DEVIATIONS = 5
+_MOST_LOWER = 15
 
 
 def balance(size: Vector, weight: Vector) -> Vector:
@@ -30,14 +32,40 @@ def balance(size: Vector, weight: Vector) -> Vector:
 
 def for_linears(size: Vector, peak: Vector, weights: Sequence[Floats]) -> Vector:
     """The scales of a tensor that `weights` multiply, given its channels' typical sizes and peaks."""
+    scale = balance(size, _weight_sizes(size, weights))
+    scale *= LINEAR_PEAK / ((scale * np.maximum(peak, size)).max() or scale.max())
+    return _as_reals(scale)
+
+
+def for_coarse(size: Vector, peak: Vector, weights: Sequence[Floats], step: float) -> Vector:
+    """The same for FMDQ: one unit is `step` of the balanced channels' root mean square."""
+    scale = balance(size, _weight_sizes(size, weights))
+    scale /= step * _rms(scale * size) or scale.max()
+    return _as_reals(scale / np.maximum(scale * np.maximum(peak, size) / COARSE_PEAK, 1))
+
+
+def for_coarse_attention(size: Vector, step: float) -> int:
+    """The octaves by which to lower attention's result, whose channels have `size` at the usual gain."""
+    # The result is a mean of values, so it cannot saturate if the largest value would not.
+    least = formats.ATTENTION_GAIN_SHIFT + formats.VALUE_LIMIT - formats.COARSE_LIMIT
+    return int(np.clip(np.rint(np.log2(max(step * _rms(size), 1))), least, _MOST_LOWER))
+
+
+def _weight_sizes(size: Vector, weights: Sequence[Floats]) -> Vector:
     squares = np.zeros(len(size))
     for weight in weights:
         # Each row counts relative to its own result, so rescaling a row changes nothing.
         squared = np.square(weight, dtype=np.float64)
         variance = squared @ size**2
         squares += np.divide(1, variance, out=np.zeros_like(variance), where=variance > 0) @ squared
-    scale = balance(size, np.sqrt(squares))
-    scale *= LINEAR_PEAK / ((scale * np.maximum(peak, size)).max() or scale.max())
+    return np.sqrt(squares)
+
+
+def _rms(values: Vector) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+def _as_reals(scale: Vector) -> Vector:
     return to_real(np.clip(scale, formats.REAL_MIN, formats.REAL_MAX)).astype(np.float64)
 
 

@@ -1,0 +1,39 @@
+"""FMDQ's differences between steps, and their widths in bits. Values are in units of a profiled step."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disc.numbers.formats import SLICE_BITS, WIDTH_GROUP, Floats, round_up
+
+PAPER_TOKENS = 64
+"""The paper's group is one channel over this many adjacent tokens."""
+PAPER_BITS = 8
+"""Its widest group."""
+
+
+def mean_width(delta: NDArray) -> float:
+    """The mean bits of the hardware's groups, which are WIDTH_GROUP channels of one row. 0 without rows."""
+    rows, columns = delta.shape
+    padded = np.zeros((rows, round_up(columns, WIDTH_GROUP)), np.int32)
+    padded[:, :columns] = delta
+    return float(_widths(padded.reshape(-1, WIDTH_GROUP).T).mean()) if rows else 0.0
+
+
+def paper_groups(delta: Floats) -> tuple[Floats, float]:
+    """What the paper's groups keep of `delta`, and their mean bits. One that is too wide is scaled down."""
+    kept, bits = np.empty_like(delta), 0
+    for start in range(0, len(delta), PAPER_TOKENS):
+        part = delta[start : start + PAPER_TOKENS]
+        most = 2 ** (PAPER_BITS - 1) - 1
+        scale = 2.0 ** np.ceil(np.log2(np.maximum(np.maximum(part.max(0) / most, part.min(0) / ~most), 1)))
+        codes = np.rint(part / scale)
+        kept[start : start + PAPER_TOKENS] = codes * scale
+        bits += len(part) * np.maximum(_widths(codes.astype(np.int32)), SLICE_BITS).sum()
+    return kept, float(bits / delta.size)
+
+
+def _widths(groups: NDArray[np.int32]) -> NDArray[np.int32]:
+    """For each column, the least whole slices that hold it in two's complement, in bits; 0 for all zeros."""
+    folded = groups << 1 ^ groups >> 31  # 0, -1, 1, -2, ... become 0, 1, 2, 3, ...
+    bits = np.frexp(np.ascontiguousarray(folded).max(0))[1]
+    return -(-bits // SLICE_BITS) * SLICE_BITS
