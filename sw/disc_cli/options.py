@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from disc.device import DeviceOptions
 from disc.errors import UserError, unknown
+from disc.methods import METHODS
 
 BACKENDS = ("float", "golden", "rtl")
 HARNESSES = ("fast", "cocotb")
@@ -127,7 +128,7 @@ def _picture(parser: argparse.ArgumentParser) -> None:
     add("--guidance", type=_guidance, metavar="G", help="above 1, both branches run (default: the model's)")
     add("--height", type=_whole(1), metavar="H", help="in pixels (default: the model's)")
     add("--width", type=_whole(1), metavar="W", help="in pixels (default: the model's)")
-    add("--method", default="dense", help="dense (default), ctr, st, disc or FILE.toml")
+    add("--method", default="dense", help=f"{', '.join(METHODS)} or FILE.toml (default: dense)")
     add(
         "--set",
         type=_setting,
@@ -135,7 +136,7 @@ def _picture(parser: argparse.ArgumentParser) -> None:
         default=[],
         dest="settings",
         metavar="KEY=VALUE",
-        help="period, ctr.threshold or st.threshold",
+        help=", ".join(dict.fromkeys(each.key for recipe in METHODS.values() for each in recipe.settings)),
     )
 
 

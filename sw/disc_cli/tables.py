@@ -12,10 +12,15 @@ def print_figures(figures: Mapping[str, Any]) -> None:
         rows["cycles"] = f"{figures['cycles']:,} (counted in RTL)"
         rows["utilisation"] = f"{figures['utilisation']:.1%} of {figures['peak_macs_per_cycle']} multipliers"
         rows["memory traffic"] = f"{figures['dram_bytes']:,} bytes"
+        rows |= {f"  {kind}": f"{count:,}" for kind, count in figures["bytes_by_kind"].items() if count}
     executed, dense = figures["macs_executed"], figures["macs_dense"]
     rows["MACs executed"] = f"{executed:,} ({executed / dense:.1%} of dense)"
     rows["tokens reused"] = f"{figures['tokens_reused']:.1%}"
     rows["attention sparsity"] = f"{figures['attention_sparsity']:.1%}"
+    if "mean_width" in figures:
+        rows["mean width"] = (
+            f"{figures['mean_width']:.2f} bits in {len(figures['widths'])} differential layers"
+        )
     rows["saturations"] = f"{figures['saturations']:,}"
     for name, text in rows.items():
         print(f"{name:<20}{text}")

@@ -36,6 +36,19 @@ def test_the_three_outputs(disc):
     assert f"{figures['tokens_reused']:.1%}" in done.out
 
 
+@pytest.mark.parametrize(
+    ("method", "layers"), [("fmdq", 4), ("dstar --set fmdq.layers=all", 12), ("disc+fmdq", 4)]
+)
+def test_widths_are_reported_by_layer_and_step(disc, method, layers):
+    done = disc(f"generate --model dit --steps 3 --method {method} --json f.json")
+    figures = json.loads(Path("f.json").read_text())
+    assert (done.status, done.err) == (0, "") and f"{figures['mean_width']:.2f} bits" in done.out
+    assert [len(steps) for steps in figures["widths"].values()] == [3] * layers
+    assert 2 < figures["mean_width"] < 8 and figures["macs_executed"] < 0.9 * figures["macs_dense"]
+    if method.startswith("dstar"):
+        assert [width is None for width in figures["widths"]["blocks.0.attn.q"]] == [False, True, False]
+
+
 def test_the_demo_reuses_about_half_of_its_tokens_by_default(disc):
     assert disc("generate --backend float --method ctr --steps 10 --label 7 --json f.json").status == 0
     assert 0.35 < json.loads(Path("f.json").read_text())["tokens_reused"] < 0.7

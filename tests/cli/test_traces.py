@@ -13,7 +13,7 @@ from disc.traces.replay import replay
 pytestmark = pytest.mark.usefixtures("saved")
 
 SUBJECTS = ["--model dit", "--model pixart --prompt-embeds text"]
-SPARSE = "--steps 6 --method disc --set ctr.threshold=1.2"
+SPARSE = "--steps 6 --method disc --set ctr.threshold=2"
 
 
 @pytest.mark.parametrize("subject", SUBJECTS)
@@ -28,6 +28,19 @@ def test_a_trace_alone_repeats_the_real_runs_sparse_steps(disc, subject):
         assert [result.tokens_computed for result in results] == computed
         assert any(0 < count < len(block.visits[0].entering) for count in computed)
         assert max(result.update_error for result in results) < 1e-5
+
+
+@pytest.mark.parametrize("subject", SUBJECTS)
+def test_a_trace_keeps_static_masks_and_coarse_steps(disc, subject):
+    settings = "--set fmdq.layers=all --set sar.threshold=1"
+    assert disc(f"capture {subject} --steps 6 --method dstar {settings} --at-steps 4,5").status == 0
+    trace = read_trace(Path("trace.safetensors"))
+    [block] = trace.blocks
+    assert [visit.step for visit in block.visits] == [2, 3, 4, 5]
+    backend = FloatBackend(block.graph, statistics=block.statistics)
+    stored, replayed = replay(block, trace.plan, trace.steps, backend, backend)
+    assert max(stored.update_error, replayed.update_error) < 1e-5
+    assert replayed.macs_executed < stored.macs_executed
 
 
 def test_a_trace_holds_only_the_chosen_blocks(disc):

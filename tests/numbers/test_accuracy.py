@@ -25,26 +25,33 @@ def own_cache(tmp_path, monkeypatch):
 
 
 def mean_psnr(model, requests, calibrated=None):
-    """Over the range -1 to 1. Nothing may saturate."""
+    """Against float dense, over the range -1 to 1. Nothing may saturate."""
     graph = model.denoiser.graph
-    golden = GoldenBackend(quantise(graph, statistics(calibrated or model)))
+    golden = GoldenBackend(quantise(Picture(model, requests[0]).graph, statistics(calibrated or model)))
     decibels = []
     for request in requests:
-        picture = Picture(model, request)
-        (got, tally), (want, _) = picture.draw(golden, "golden"), picture.draw(FloatBackend(graph), "float")
+        got, tally = Picture(model, request).draw(golden, "golden")
+        want, _ = Picture(model, replace(request, method=load_method("dense"))).draw(
+            FloatBackend(graph), "float"
+        )
         assert tally.saturations == 0
         decibels.append(10 * np.log10(2**2 / np.mean((got - want) ** 2)))
     print(f"mean {np.mean(decibels):.1f} dB, least {min(decibels):.1f} dB, {len(decibels)} pictures")
     return np.mean(decibels)
 
 
-def request(seed, steps=20, **subject):
-    return Request(method=load_method("dense"), steps=steps, seed=seed, guidance=2, **subject)
+def request(seed, steps=20, method="dense", **subject):
+    return Request(method=load_method(method), steps=steps, seed=seed, guidance=2, **subject)
 
 
 @pytest.mark.parametrize("seeds", [2, pytest.param(10, marks=pytest.mark.slow)])
 def test_demo(seeds):
     assert mean_psnr(load_model("demo"), [request(seed, label=seed) for seed in range(seeds)]) >= 40
+
+
+@pytest.mark.slow
+def test_dstar_on_the_demo():
+    assert mean_psnr(load_model("demo"), [request(seed, 20, "dstar", label=seed) for seed in range(10)]) >= 32
 
 
 @pytest.mark.parametrize("seeds", [1, pytest.param(10, marks=pytest.mark.slow)])

@@ -13,7 +13,7 @@ import models
 from disc.config import load_config
 from disc.device import DeviceOptions
 from disc.methods import load_method
-from disc.pipeline import calibration
+from disc.pipeline import stored
 from disc.pipeline.backends import Backends
 from disc.pipeline.loading import load_model
 from disc.pipeline.pictures import Picture, Request
@@ -24,7 +24,7 @@ WEIGHTS = "diffusion_pytorch_model.safetensors"
 @pytest.fixture(autouse=True)
 def calibrations(tmp_path, monkeypatch):
     """An empty calibration cache. Simulator builds stay in the usual one."""
-    monkeypatch.setattr(calibration, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(stored, "cache_folder", lambda: tmp_path / "cache")
     return tmp_path / "cache" / "calibration"
 
 
@@ -122,11 +122,11 @@ def picture(model, method="dense", settings=None, steps=3, **request):
     return Picture(model, Request(method=load_method(method, settings), steps=steps, **request))
 
 
-def backend_of(model, name, config="tiny"):
-    return Backends(model, load_config(config), DeviceOptions()).make(name)
+def backend_of(model, name, config="tiny", graph=None):
+    return Backends(model, graph or model.denoiser.graph, load_config(config), DeviceOptions()).make(name)
 
 
 def draw(model, backend="float", **request):
     """The final latent."""
     drawn = picture(model, **request)
-    return drawn.draw(backend_of(drawn.model, backend), backend)[0]
+    return drawn.draw(backend_of(drawn.model, backend, graph=drawn.graph), backend)[0]

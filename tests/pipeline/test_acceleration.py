@@ -64,6 +64,15 @@ def test_float_dense_changes_nothing_and_restore_undoes_the_rest(make, draw):
     np.testing.assert_array_equal(draw(disc.restore(pipe)), expected)
 
 
+def test_dstar_follows_the_pictures_size():
+    pipe = disc.accelerate(pixart_pipe(), method="dstar", settings={"sar.threshold": 1})
+    first = draw_text(pipe, size=(24, 32))
+    assert disc.report(pipe)["attention_sparsity"] > 0.1 and disc.report(pipe)["mean_width"] < 8
+    draw_text(pipe, size=(16, 16))
+    assert disc.report(pipe)["attention_sparsity"] == 0  # a single square
+    np.testing.assert_array_equal(draw_text(pipe, size=(24, 32)), first)
+
+
 def test_a_pipeline_gives_the_commands_bits(tmp_path):
     pipe = diffusers.PixArtSigmaPipeline.from_pretrained(folders.save_pixart(tmp_path))
     disc.accelerate(pipe, method="disc", backend="golden", settings=SPARSE)
@@ -162,7 +171,7 @@ def test_saturations_warn():
     ("options", "message"),
     [
         (dict(backend="gold"), "did you mean 'golden'"),
-        (dict(method="fmdq"), "unknown method"),
+        (dict(method="quick"), "unknown method"),
         (dict(config="smal"), "did you mean 'small'"),
         (dict(settings={"period": 0}), "period must be"),
     ],

@@ -1,7 +1,7 @@
 import pytest
 
 from disc.errors import UserError
-from disc.methods import METHODS, load_method
+from disc.methods import load_method
 from disc.operators import Step
 
 
@@ -18,10 +18,19 @@ def test_ctr_and_st_each_leave_the_other_alone():
     assert load_method("st").plan(2) == [Step(attention="record", mask_threshold=1), Step(attention="masked")]
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ["dense", "ctr", "st", "disc"])
 def test_one_step_or_period_one_is_dense(name):
     assert load_method(name).plan(1) == [Step()]
     assert load_method(name, {} if name == "dense" else {"period": 1}).plan(4) == [Step()] * 4
+
+
+def test_sar_stores_only_what_is_replayed():
+    assert [step.attention for step in load_method("dstar").plan(3)] == ["store", "replay", "static"]
+    assert [step.attention for step in load_method("sar", {"period": 3}).plan(3)] == [
+        "store",
+        "replay",
+        "replay",
+    ]
 
 
 def test_only_the_default_token_threshold_follows_the_step_count():
@@ -36,6 +45,9 @@ def test_only_the_default_token_threshold_follows_the_step_count():
         ("disk", {}, "did you mean 'disc'"),
         ("disc", {"ctr.treshold": 1}, "did you mean 'ctr.threshold'"),
         ("st", {"ctr.threshold": 1}, "use ctr or disc"),
+        ("disc", {"fmdq.step": 1}, r"or disc\+fmdq"),
+        ("fmdq", {"fmdq.step": 0}, "from 0.02 to 4"),
+        ("dstar", {"fmdq.layers": "al"}, "did you mean 'all'"),
         ("dense", {"period": 2}, "has no setting period"),
         *[("disc", {"period": bad}, "whole number of at least 1") for bad in (0, 2.5, "x", True, "", [3])],
         *[("disc", {"st.threshold": bad}, "at least 0") for bad in (-1, "nan", "inf", "0,5")],

@@ -72,4 +72,4 @@ def norm_factors(
 
 def moved(current: Floats, previous: Floats, threshold: float) -> NDArray[np.bool_]:
     """CTR's rule: the rows in which any value changed by `threshold` or more."""
-    return (np.abs(add(previous, -current)) >= threshold).any(-1)
+    return np.count_nonzero(np.abs(add(previous, -current)) >= threshold, axis=-1) > 0

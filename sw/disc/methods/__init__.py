@@ -1,6 +1,6 @@
 """A method says what each step of a picture computes, and so what it skips.
 
-To add one, write a module with `SETTINGS` and `step`, and list it in `METHODS`.
+To add one, write a module with a `Recipe`, and list that in `METHODS`.
 """
 
 from collections.abc import Mapping
@@ -9,12 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from disc.errors import UserError, unknown
-from disc.methods import ctr, dense, disc, st
-from disc.methods.schedule import Values
-from disc.operators import Step
+from disc.methods import ctr, disc, fmdq, sar, st
+from disc.methods.recipe import Recipe, Values
+from disc.operators import Graph, Step
 from disc.settings import read_toml
 
-METHODS = {"dense": dense, "ctr": ctr, "st": st, "disc": disc}
+METHODS = {
+    "dense": Recipe(),
+    "ctr": ctr.RECIPE,
+    "st": st.RECIPE,
+    "disc": disc.RECIPE,
+    "fmdq": fmdq.added_to(Recipe()),
+    "sar": sar.RECIPE,
+    "dstar": fmdq.added_to(sar.RECIPE),
+    "ctr+fmdq": fmdq.added_to(ctr.RECIPE),
+    "st+fmdq": fmdq.added_to(st.RECIPE),
+    "disc+fmdq": fmdq.added_to(disc.RECIPE),
+}
 FILE_VERSION = 1
 
 
@@ -26,6 +37,15 @@ class Method:
     def plan(self, count: int) -> list[Step]:
         """The steps of a picture that takes `count` forward passes."""
         return [METHODS[self.name].step(self.values, index, count) for index in range(count)]
+
+    def transform(self, graph: Graph) -> Graph:
+        """The graph that it runs, but for SAR's masks: `disc.pipeline.profiling.graph_for` adds those."""
+        return METHODS[self.name].transform(self.values, graph)
+
+    @property
+    def profiled(self) -> bool:
+        """Whether its graph depends on the picture's size and the step count."""
+        return sar.THRESHOLD in METHODS[self.name].settings
 
 
 def load_method(name_or_file: str | Path, settings: Mapping[str, Any] | None = None) -> Method:
@@ -62,10 +82,10 @@ def _checked(given_name: object, given: Mapping[str, Any]) -> Method:
     name = str(given_name).strip().lower()
     if name not in METHODS:
         raise unknown("method", str(given_name), METHODS)
-    own = {setting.key: setting for setting in METHODS[name].SETTINGS}
+    own = {setting.key: setting for setting in METHODS[name].settings}
     users: dict[str, list[str]] = {}
-    for other, module in METHODS.items():
-        for setting in module.SETTINGS:
+    for other, recipe in METHODS.items():
+        for setting in recipe.settings:
             users.setdefault(setting.key, []).append(other)
     for key in given:
         if key not in users:

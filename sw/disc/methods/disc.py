@@ -3,10 +3,8 @@
 from dataclasses import replace
 
 from disc.methods import ctr, st
-from disc.methods.schedule import PERIOD, Values
+from disc.methods.recipe import PERIOD, Recipe, Values
 from disc.operators import Step
-
-SETTINGS = (PERIOD, ctr.THRESHOLD, st.THRESHOLD)
 
 
 def step(values: Values, index: int, count: int) -> Step:
@@ -14,3 +12,6 @@ def step(values: Values, index: int, count: int) -> Step:
     return replace(
         st.step(values, index, count), tokens=tokens.tokens, token_threshold=tokens.token_threshold
     )
+
+
+RECIPE = Recipe((PERIOD, ctr.THRESHOLD, st.THRESHOLD), step)

@@ -2,9 +2,14 @@
 
 from dataclasses import replace
 
+from disc.methods.recipe import Choice, Recipe, Setting, Values
 from disc.operators import Graph, Linear
 
-DEFAULT_STEP = 0.125
+STEP = Setting("fmdq.step", least=0.02, most=4)
+LAYERS = Choice("fmdq.layers", ("ffn", "all"))
+GROUPS = Choice("fmdq.groups", ("hardware", "paper"))
+
+DEFAULT_STEP = 0.15
 
 
 def differential(graph: Graph, everywhere: bool, step: float = DEFAULT_STEP, paper: bool = False) -> Graph:
@@ -19,3 +24,15 @@ def differential(graph: Graph, everywhere: bool, step: float = DEFAULT_STEP, pap
     }
     body = tuple(layers.get(op.name, op) for op in graph.body)
     return replace(graph, body=body, coarse={op.source: step for op in layers.values()}, paper_groups=paper)
+
+
+def added_to(recipe: Recipe) -> Recipe:
+    """Another method's steps, on differences."""
+
+    def transform(values: Values, graph: Graph) -> Graph:
+        everywhere, paper = values.get(LAYERS.key) == "all", values.get(GROUPS.key) == "paper"
+        return differential(
+            recipe.transform(values, graph), everywhere, values.get(STEP.key, DEFAULT_STEP), paper
+        )
+
+    return replace(recipe, settings=(*recipe.settings, STEP, LAYERS, GROUPS), transform=transform)

@@ -22,6 +22,7 @@ from disc.pipeline.branches import Branches
 from disc.pipeline.digests import describe, digest_module
 from disc.pipeline.loading import TEXT_TOKENS, Model
 from disc.pipeline.notices import warn
+from disc.pipeline.profiling import graph_for
 from disc.pipeline.prompts import LoadedEncoder
 
 Pipeline = TypeVar("Pipeline")
@@ -165,26 +166,34 @@ class _Forward:
         self.close()
         timesteps = [] if schedule is None else torch.as_tensor(schedule).float().tolist()
         ahead = timesteps[timesteps.index(timestep) :] if timestep in timesteps else [timestep]
-        model, backend = self._prepare()
         size = (shape[-2], shape[-1])
+        model, backend = self._prepare(size, getattr(self._pipe.scheduler, "num_inference_steps", None) or 1)
         self.branches = Branches(model.denoiser, backend, conditions, size, self._method.plan(len(ahead)))
         self._schedule, self._subject, self._ahead = schedule, subject, ahead
         return self.branches
 
-    def _prepare(self) -> tuple[Model, Backend]:
+    def _prepare(self, size: tuple[int, int], steps: int) -> tuple[Model, Backend]:
         """Import and calibrate the model, and again whenever the user has changed a part of the pipeline."""
         pipe, module, encoder = self._pipe, self.original, None
         if getattr(pipe, "text_encoder", None) is not None and getattr(pipe, "tokenizer", None) is not None:
             tokens = TEXT_TOKENS.get(type(pipe).__name__, max(TEXT_TOKENS.values()))
             encoder = LoadedEncoder(pipe.tokenizer, pipe.text_encoder, tokens)
         weights = digest_module(module, most=2**18), module.device
-        state = (weights, describe(pipe.scheduler), encoder and encoder.identity())
+        state = (
+            weights,
+            describe(pipe.scheduler),
+            encoder and encoder.identity(),
+            self._method.profiled and (size, steps),
+        )
         if self._prepared is None or self._prepared[0] != state:
             scale = getattr(pipe, "vae_scale_factor", 1)
             model = Model(
                 "the pipeline", module, import_transformer(module), pipe.scheduler, encoder, scale=scale
             )
-            backend = Backends(model, self.config, DeviceOptions(), module.device).make(self._backend_name)
+            graph = graph_for(model, self._method, size, steps)
+            backend = Backends(model, graph, self.config, DeviceOptions(), module.device).make(
+                self._backend_name
+            )
             self._prepared = (
                 state,
                 replace(model, text_encoder=None),

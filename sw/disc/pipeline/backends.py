@@ -10,6 +10,7 @@ from disc.device import DeviceOptions
 from disc.errors import unknown
 from disc.float_backend import FloatBackend
 from disc.golden.backend import GoldenBackend
+from disc.operators import Graph
 from disc.pipeline.calibration import statistics
 from disc.pipeline.loading import Model
 from disc.quantisation import quantise
@@ -19,21 +20,28 @@ BACKENDS = ("float", "golden", "rtl")
 
 
 class Backends:
-    """A model's backends. Those that compute in the device's numbers share one quantisation."""
+    """The backends for a method's `graph`. Those in the device's numbers share one quantisation."""
 
     def __init__(
-        self, model: Model, config: Config, options: DeviceOptions, float_device: str | torch.device = "cpu"
+        self,
+        model: Model,
+        graph: Graph,
+        config: Config,
+        options: DeviceOptions,
+        float_device: str | torch.device = "cpu",
     ) -> None:
         self._model, self._config, self._options, self._float_device = model, config, options, float_device
+        self._graph = graph
 
     @cached_property
     def _quantised(self) -> QuantisedGraph:
-        return quantise(self._model.denoiser.graph, statistics(self._model))
+        return quantise(self._graph, statistics(self._model))
 
     def make(self, name: str) -> Backend:
         match name:
             case "float":
-                return FloatBackend(self._model.denoiser.graph, self._float_device)
+                calibration = statistics(self._model) if self._graph.coarse else None
+                return FloatBackend(self._graph, self._float_device, calibration)
             case "golden":
                 return GoldenBackend(self._quantised)
             case "rtl":

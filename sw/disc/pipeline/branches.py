@@ -57,7 +57,7 @@ class Branches:
         ]
         passes: list[Pass] = self._workers.map(jobs) if self._concurrent else [job() for job in jobs]
         for work, done in zip(self._work, passes, strict=True):
-            self.tally.add(work, self._tokens, step, done, first=self.steps_done == 0)
+            self.tally.add(work, self._tokens, step, done, self.steps_done)
         self.steps_done += 1
         return [denoiser.unpatchify(done.output, *self._size) for done in passes]
 

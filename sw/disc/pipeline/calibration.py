@@ -1,29 +1,21 @@
 """Calibration on first use: short trajectories in floats from fixed inputs, cached by content."""
 
-import hashlib
 import math
-import secrets
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 from tqdm import tqdm
 
-from disc.cache import cache_folder
 from disc.families import Condition, Denoiser
 from disc.float_backend import FloatBackend
 from disc.numbers.formats import Floats
 from disc.operators import Step
 from disc.pipeline.branches import Branches
-from disc.pipeline.digests import describe, digest_arrays, digest_module
 from disc.pipeline.loading import Model
-from disc.pipeline.notices import progress, warn
+from disc.pipeline.notices import progress
 from disc.pipeline.sampling import Sampler
+from disc.pipeline.stored import stored
 from disc.quantisation import CALIBRATION_VERSION, Sample, Statistics, calibrate
 from disc.work import Work
 
@@ -40,58 +32,18 @@ SEEDED_TEXT_TOKENS = (24, 4, 48, 12)
 
 def statistics(model: Model) -> Statistics:
     """The model's calibration, from the cache if it is there."""
-    path = cache_folder() / "calibration" / f"{_key(model)}.safetensors"
-    if (found := _read(path)) is not None:
-        return found
-    with ExitStack() as stack:
-        with suppress(OSError, NotImplementedError):  # without a lock, two runs only repeat the work
-            path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(path.with_suffix(".lock")))
-        if (found := _read(path)) is None:
-            found = _measure(model)
-            _write(path, found)
-    return found
+    return stored("calibration", model, [CALIBRATION_VERSION, RECIPE_VERSION], lambda: _measure(model))
 
 
-def _key(model: Model) -> str:
-    parts = [
-        CALIBRATION_VERSION,
-        RECIPE_VERSION,
-        describe(model.transformer),
-        digest_module(model.transformer),
-        describe(model.scheduler),
-        model.scale,
-        model.text_encoder and (model.text_encoder.identity(), model.text_encoder.calibration_prompts),
-    ]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
-
-
-def _read(path: Path) -> Statistics | None:
-    try:
-        with safe_open(path, "np") as file:
-            found = {name: file.get_tensor(name) for name in file.keys()}
-            return found if (file.metadata() or {}).get("digest") == digest_arrays(found, path.name) else None
-    except (OSError, SafetensorError, TypeError):
-        return None
-
-
-def _write(path: Path, found: Statistics) -> None:
-    draft = path.with_suffix(f".{secrets.token_hex(4)}.part")
-    try:
-        draft.write_bytes(save(found, {"digest": digest_arrays(found, path.name)}))
-        draft.replace(path)
-    except OSError as error:
-        warn(f"cannot keep the calibration in {path.parent} ({error.strerror}); set DISC_CACHE to a folder")
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+def is_large(model: Model) -> bool:
+    graph = model.denoiser.graph
+    return Work(graph, 1, {name: [0] for name in graph.inputs}).dense > LARGE_WEIGHTS
 
 
 def _measure(model: Model) -> Statistics:
     denoiser = model.denoiser
-    conditions, null = _conditions(model)
-    one_token = Work(denoiser.graph, 1, {name: [0] for name in denoiser.graph.inputs})
-    recipe = LARGE if one_token.dense > LARGE_WEIGHTS else SMALL
+    conditions, null = fixed_conditions(model)
+    recipe = LARGE if is_large(model) else SMALL
     side = denoiser.patch_size * min(denoiser.sample_size // denoiser.patch_size, recipe["grid"])
     pictures, steps = recipe["pictures"], recipe["steps"]
 
@@ -117,7 +69,7 @@ def _measure(model: Model) -> Statistics:
         return calibrate(denoiser, counted)
 
 
-def _conditions(model: Model) -> tuple[list[Condition], Condition]:
+def fixed_conditions(model: Model) -> tuple[list[Condition], Condition]:
     """At least as many conditions as pictures, and the null one."""
     denoiser = model.denoiser
     if denoiser.classes is not None:

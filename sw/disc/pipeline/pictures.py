@@ -1,6 +1,7 @@
 """Drawing one picture: the user's request, checked against the model, and then the steps."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ from disc.errors import UserError
 from disc.families import Condition
 from disc.methods import Method
 from disc.numbers.formats import Floats
-from disc.operators import Step
+from disc.operators import Graph, Step
 from disc.pipeline.branches import Branches
 from disc.pipeline.loading import Model
 from disc.pipeline.notices import progress
+from disc.pipeline.profiling import graph_for
 from disc.pipeline.prompts import read_embeddings
 from disc.pipeline.sampling import Sampler
 from disc.pipeline.tally import Tally
@@ -57,8 +59,14 @@ class Picture:
         self.plan: list[Step] = request.method.plan(len(self.timesteps))
         self.conditions = [replace(each, resolution=self.pixels) for each in self._conditions()]
         """The subject, and with guidance the null condition."""
+        graph = request.method.transform(denoiser.graph)
         for condition in self.conditions:
-            limits.check(denoiser.graph, tokens, denoiser.inputs(condition, *self.size), set(self.plan))
+            limits.check_sizes(graph, tokens, denoiser.inputs(condition, *self.size), set(self.plan))
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The method's. With SAR, the first use profiles the model."""
+        return graph_for(self.model, self.request.method, self.size, self.request.steps)
 
     @property
     def shape(self) -> tuple[int, int, int]:

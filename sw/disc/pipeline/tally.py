@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from disc.backend import Pass
-from disc.operators import Step
+from disc.operators import SAR_MODES, Step
 from disc.pipeline.notices import warn
 from disc.work import Work
 
 REPORT_VERSION = 1
+TRAFFIC = ("weights", "activations", "caches", "masks", "probabilities")
 
 
 @dataclass
@@ -22,17 +23,26 @@ class Tally:
     pairs_kept: int = 0
     saturations: int = 0
     counters: Counter[str] = field(default_factory=Counter)
+    steps: int = 0
+    differential_macs: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """By layer and step, at full width."""
+    differential_bits: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """The same MACs, each times its width."""
 
-    def add(self, work: Work, tokens: int, step: Step, done: Pass, *, first: bool) -> None:
-        """Count a pass. A branch's `first` one includes its set-up."""
+    def add(self, work: Work, tokens: int, step: Step, done: Pass, index: int) -> None:
+        """Count a branch's pass at step `index`. The first includes its set-up."""
+        first, self.steps = index == 0, index + 1
         self.macs_dense += work.dense + first * work.setup
         self.macs_executed += work.executed(step, done) + first * work.setup
         if step.tokens == "reuse":
             self.tokens_offered += tokens
             self.tokens_reused += tokens - done.tokens_computed
-        if step.attention == "masked":
+        if step.attention in ("masked", *SAR_MODES):
             self.pairs_offered += work.maskable_pairs(done.tokens_computed)
             self.pairs_kept += done.pairs_kept
+        for layer, macs in work.differential(done).items():
+            self.differential_macs[layer, index] += macs
+            self.differential_bits[layer, index] += round(macs * done.widths[layer])
         self.saturations += done.saturations
         self.counters.update(done.counters)
 
@@ -53,15 +63,28 @@ class Tally:
             "attention_sparsity": _share(self.pairs_offered - self.pairs_kept, self.pairs_offered),
             "saturations": int(self.saturations),
         }
+        if self.differential_macs:
+            figures |= self._widths()
         if cycles := int(self.counters["cycles"]):
             figures |= {
                 "cycles": cycles,
                 "peak_macs_per_cycle": multipliers,
                 "utilisation": _share(self.macs_executed, multipliers * cycles),
                 "dram_bytes": int(self.counters["read_bytes"] + self.counters["written_bytes"]),
+                "bytes_by_kind": {kind: int(self.counters[f"{kind}_bytes"]) for kind in TRAFFIC},
                 "counters": {name: int(count) for name, count in self.counters.items()},
             }
         return figures
+
+    def _widths(self) -> dict[str, Any]:
+        macs, bits = self.differential_macs, self.differential_bits
+        by_layer = {
+            layer: [
+                bits[layer, at] / macs[layer, at] if macs[layer, at] else None for at in range(self.steps)
+            ]
+            for layer in dict.fromkeys(layer for layer, _ in macs)
+        }
+        return {"mean_width": _share(bits.total(), macs.total()), "widths": by_layer}
 
 
 def _share(part: int, whole: int) -> float:

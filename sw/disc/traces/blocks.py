@@ -38,7 +38,8 @@ def cut(graph: Graph, statistics: Statistics, index: int) -> tuple[Graph, Statis
         name, _, statistic = key.rpartition("/")
         if name in stored_as:
             share[f"{stored_as[name]}/{statistic}"] = values
-    return Graph(inputs | {PATCHES: work.widths(graph)[entering]}, setup, body), share
+    coarse = {name: step for name, step in graph.coarse.items() if name in used}
+    return Graph(inputs | {PATCHES: work.widths(graph)[entering]}, setup, body, coarse), share
 
 
 def _rewired(operator: Operator, entering: str) -> Operator:

@@ -34,7 +34,9 @@ def capture(picture: Picture, blocks: Sequence[int], steps: Sequence[int], devic
         )
     if max(steps) >= len(plan):
         raise UserError(f"the run has no step {max(steps)}; choose --at-steps from 0 to {len(plan) - 1}")
-    needed = with_preludes(plan, steps)
+    if picture.graph.paper_groups:
+        raise UserError("the device cannot replay fmdq.groups=paper; use fmdq.groups=hardware")
+    needed = with_preludes(plan, steps, bool(picture.graph.coarse))
     ends = {index: (operators[index][0].sources[0], operators[index][-1].name) for index in blocks}
     watched = {name for pair in ends.values() for name in pair}
     tokens, widths = denoiser.tokens(*picture.size), work.widths(denoiser.graph)
@@ -42,12 +44,14 @@ def capture(picture: Picture, blocks: Sequence[int], steps: Sequence[int], devic
     limits.check_memory(4 * floats * _COPIES_IN_MEMORY, "a trace of so many blocks and steps")
 
     calibration = statistics(picture.model)
-    streams, computed = _record(picture, watched, needed, device)
+    streams, computed = _record(
+        picture, watched, needed, FloatBackend(picture.graph, device, calibration), device
+    )
     inputs = denoiser.inputs(condition, *picture.size)
     vectors = {at: denoiser.conditioning(picture.timesteps[at], condition, *picture.size) for at in needed}
 
     def block(index: int) -> Block:
-        graph, share = cut(denoiser.graph, calibration, index)
+        graph, share = cut(picture.graph, calibration, index)
         entering, leaving = ends[index]
         visits = (
             Visit(
@@ -66,11 +70,11 @@ def capture(picture: Picture, blocks: Sequence[int], steps: Sequence[int], devic
 
 
 def _record(
-    picture: Picture, watched: set[str], steps: Sequence[int], device: torch.device
+    picture: Picture, watched: set[str], steps: Sequence[int], backend: FloatBackend, device: torch.device
 ) -> tuple[dict[tuple[int, str], Floats], dict[int, Integers]]:
     """The watched tensors by step and name, and the computed tokens by step."""
     denoiser, count = picture.model.denoiser, len(picture.conditions)
-    skipping = next(operator.name for operator in denoiser.graph.body if operator.skips_reused)
+    skipping = next(operator.name for operator in reversed(denoiser.graph.body) if operator.skips_reused)
     streams: dict[tuple[int, str], Floats] = {}
     computed: dict[int, Integers] = {}
 
@@ -85,7 +89,7 @@ def _record(
         bar.update()
         return outputs
 
-    backend, passes = FloatBackend(denoiser.graph, device), max(steps) + 1
+    passes = max(steps) + 1
     with (
         Branches(denoiser, backend, picture.conditions, picture.size, picture.plan, observe) as branches,
         progress(f"capturing on {device}", passes) as bar,

@@ -56,12 +56,15 @@ class Trace:
     blocks: tuple[Block, ...]
 
 
-def with_preludes(plan: Sequence[Step], chosen: Iterable[int]) -> list[int]:
-    """The chosen steps, and before a sparse one every step since the dense one that filled its caches."""
+def with_preludes(plan: Sequence[Step], chosen: Iterable[int], differential: bool) -> list[int]:
+    """The chosen steps, and before a sparse one every step since the dense one that filled its caches.
+
+    A `differential` graph's work also depends on the step before.
+    """
     needed: set[int] = set()
-    for index in chosen:
+    for index in {max(at - back, 0) for at in chosen for back in range(1 + differential)}:
         needed.add(index)
-        while plan[index].tokens == "reuse" or plan[index].attention == "masked":
+        while plan[index].tokens == "reuse" or plan[index].attention in ("masked", "replay"):
             index -= 1
             needed.add(index)
     return sorted(needed)

@@ -39,7 +39,7 @@ class Replayed:
 def replay(
     block: Block, plan: Sequence[Step], chosen: Sequence[int], golden: Backend, device: Backend
 ) -> Iterator[Replayed]:
-    needed = with_preludes(plan, chosen)
+    needed = with_preludes(plan, chosen, bool(block.graph.coarse))
     visits = [visit for visit in block.visits if visit.step in needed]
     passes = [(visit, *each) for visit in visits for each in _passes(visit, plan[visit.step])]
     tokens, steps = len(visits[0].entering), {step for _, _, step, _ in passes}

@@ -36,8 +36,8 @@ def run(options: Namespace) -> int:
         write("\n".join(rows))
         passes.append(compared)
 
-    reference, other = map(Backends(picture.model, config, device).make, names)
-    latent, tally = picture.draw(LockStep(picture.model.denoiser.graph, reference, other, show), "comparing")
+    reference, other = map(Backends(picture.model, picture.graph, config, device).make, names)
+    latent, tally = picture.draw(LockStep(picture.graph, reference, other, show), "comparing")
     first = _first_difference(passes)
     figures = {
         "backends": names,

@@ -24,7 +24,7 @@ def run(options: Namespace) -> int:
 
     from disc.pipeline.backends import Backends
 
-    backends = Backends(picture.model, config, device)
+    backends = Backends(picture.model, picture.graph, config, device)
     latent, tally = picture.draw(backends.make(options.backend), options.backend)
     figures = tally.figures(config.multipliers) | {"backend": options.backend}
     differing = 0
