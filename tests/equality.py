@@ -1,25 +1,47 @@
 """Runs a graph on golden and on the RTL, and requires the same bits."""
 
 from contextlib import closing
+from dataclasses import replace
 
-import models
 import numpy as np
 
+import models
+from disc import quantisation
 from disc.device import DeviceOptions
 from disc.families import import_transformer
 from disc.golden.backend import GoldenBackend
+from disc.isa.registers import cycles_by_cause
+from disc.methods import fmdq
+from disc.numbers.formats import MASK_BLOCK, ceil_div
 from disc.operators import Step
 from disc.rtl_backend import RtlBackend
 
 DENSE = [Step()]
 RENEW = Step(tokens="renew", attention="record", mask_threshold=1.0)
 REUSE = Step(tokens="reuse", token_threshold=0.25, attention="masked")
+STORE, REPLAY = Step(attention="store"), Step(attention="replay")
 METHODS = {
     "dense": DENSE * 2,
     "ctr": [Step(tokens="renew"), *[Step(tokens="reuse", token_threshold=0.25)] * 2],
     "st": [Step(attention="record", mask_threshold=1.0), Step(attention="masked")],
     "disc": [RENEW, REUSE, REUSE, RENEW],
 }
+
+
+def differences(everywhere=True, **settings):
+    return lambda graph, _: fmdq.differential(graph, everywhere, **settings)
+
+
+def squares(graph, tokens):
+    """The graph with random static masks."""
+    random, side = np.random.default_rng(0), ceil_div(tokens, MASK_BLOCK)
+
+    def masked(op):
+        return replace(op, blocks=(random.random((op.heads, side, side)) < 0.4) | np.eye(side, dtype=bool))
+
+    return replace(
+        graph, body=tuple(masked(op) if getattr(op, "maskable", False) else op for op in graph.body)
+    )
 
 
 def drifting(patches, count, seed=0):
@@ -32,9 +54,22 @@ def drifting(patches, count, seed=0):
     return series
 
 
-def assert_equal_passes(quantised, config, inputs, patches, conditioning, steps, options=None, layers=True):
+def assert_equal_passes(
+    quantised,
+    config,
+    inputs,
+    patches,
+    conditioning,
+    steps,
+    options=None,
+    layers=True,
+    always_differential=True,
+):
     """Returns the RTL's passes. With `layers`, every result is compared, not only the output."""
-    backends = GoldenBackend(quantised), RtlBackend(quantised, config, options or DeviceOptions())
+    backends = (
+        GoldenBackend(quantised),
+        RtlBackend(quantised, config, options or DeviceOptions(), always_differential),
+    )
     runs = []
     for backend in backends:
         seen = []
@@ -53,18 +88,24 @@ def assert_equal_passes(quantised, config, inputs, patches, conditioning, steps,
         assert np.isfinite(have.output).all() and have.output.any()
         for count in ("tokens_computed", "pairs_kept", "saturations"):
             assert getattr(have, count) == getattr(want, count), count
+        assert sum(cycles_by_cause(have.counters, config.multipliers).values()) == have.counters["cycles"]
+        assert have.widths.items() <= want.widths.items()
+        assert have.widths == want.widths or not always_differential
     return got
 
 
-def assert_equal_on(module, config, steps, size=None, text_tokens=5, **how):
+def assert_equal_on(module, config, steps, size=None, text_tokens=5, adapt=None, **how):
+    """`adapt` takes the graph and its tokens to the graph that a method would make."""
     denoiser = import_transformer(module)
     condition, latent = (
         models.condition(denoiser, text_tokens=text_tokens),
         models.latent(denoiser, size=size),
     )
     size = latent.shape[1:]
+    statistics = quantisation.calibrate(denoiser, quantisation.synthetic_samples(denoiser))
+    graph = adapt(denoiser.graph, denoiser.tokens(*size)) if adapt else denoiser.graph
     return assert_equal_passes(
-        models.quantised(denoiser),
+        quantisation.quantise(graph, statistics),
         config,
         denoiser.inputs(condition, *size),
         drifting(denoiser.patchify(latent), len(steps)),

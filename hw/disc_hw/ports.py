@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import signed
+from amaranth import Const, Mux, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -34,8 +34,15 @@ def is_any(instruction: Any, *candidates: Instruction) -> Any:
     return instruction.opcode.matches(*(candidate.opcode for candidate in candidates))
 
 
+def is_any_of(geometry: Geometry, instruction: Any, *candidates: Instruction) -> Any:
+    """As `is_any`, without the logic for instructions that the device lacks."""
+    present = [candidate for candidate in candidates if candidate.runs_on(geometry)]
+    return is_any(instruction, *present) if present else Const(0)
+
+
 def part_layout(geometry: Geometry) -> data.StructLayout:
-    return data.StructLayout({buffer.value: range(geometry.shape(buffer).parts) for buffer in Buffer})
+    parts = {buffer.value: range(geometry.shape(buffer).parts) for buffer in geometry.buffers}
+    return data.StructLayout(parts)
 
 
 def command_layout(geometry: Geometry, unit: Unit) -> data.StructLayout:
@@ -65,11 +72,17 @@ def _place(geometry: Geometry, buffer: Buffer, words: int | None) -> dict[str, w
 
 
 def buffer_write(geometry: Geometry, buffer: Buffer) -> wiring.Signature:
-    """As the writer sees it. The banks' port also names the bank."""
-    bank = {"bank": Out(range(geometry.lanes))} if buffer is Buffer.BANKS else {}
-    return wiring.Signature(
-        {**_place(geometry, buffer, None), **bank, "data": Out(geometry.shape(buffer).bits)}
-    )
+    """As the writer sees it.
+
+    Bank b takes word b % weight_batch of `data`, if it is `bank` or, with `batch`, in the same batch.
+    A word of SUMS holds 32-bit sums or `scores` for `lanes_in_word` lanes; addresses count such words.
+    """
+    bits, others = geometry.shape(buffer).bits, {}
+    if buffer is Buffer.BANKS:
+        bits, others = bits * geometry.weight_batch, {"bank": Out(range(geometry.lanes)), "batch": Out(1)}
+    if buffer is Buffer.SUMS:
+        bits, others = geometry.vector_width * formats.REAL_BITS, {"scores": Out(1)}
+    return wiring.Signature({**_place(geometry, buffer, None), **others, "data": Out(bits)})
 
 
 def buffer_read(geometry: Geometry, buffer: Buffer) -> wiring.Signature:
@@ -82,6 +95,18 @@ def block_state_read(geometry: Geometry) -> wiring.Signature:
     return wiring.Signature(
         {**_place(geometry, Buffer.RESULTS, geometry.tile_rows), "data": In(BLOCK_STATE_LAYOUT)}
     )
+
+
+def sums_read(geometry: Geometry) -> wiring.Signature:
+    """As `buffer_read`, for words of 32-bit sums. Reading them also writes them to `results_part`."""
+    bits = geometry.lanes_in_word(formats.CARRIED_BITS) * formats.CARRIED_BITS
+    return wiring.Signature({**_place(geometry, Buffer.SUMS, None), "results_part": Out(1), "data": In(bits)})
+
+
+def next_sums_word(geometry: Geometry, address: Any, ends_row: Any) -> Any:
+    """The address of the next word of 32-bit sums, whose rows lie a whole tile's columns apart."""
+    pitch = geometry.tile_columns // geometry.lanes_in_word(formats.CARRIED_BITS)
+    return (address | Mux(ends_row, pitch - 1, 0)) + 1
 
 
 def operand_layout(width: int) -> data.ArrayLayout:

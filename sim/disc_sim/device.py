@@ -82,7 +82,7 @@ class SimulatedDevice:
                 deadline, multiplied = self._patience, None
             elif progress.quiet_cycles >= deadline:
                 # The array may work for longer than that without the bus.
-                before, multiplied = multiplied, self.read_register(registers.COUNTERS["lane_cycles"].offset)
+                before, multiplied = multiplied, self.read_register(registers.COUNTERS["useful"].offset)
                 if multiplied == before:
                     break
                 deadline = progress.quiet_cycles + self._patience

@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Member, Out
 from numpy.typing import NDArray
 
 from disc.errors import UserError
+from disc.isa.registers import ACTIVITY
 from disc_hw.axi import axi4_lite_signature, axi4_signature
 
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
@@ -54,7 +55,7 @@ def map_memory(size: int, file: int | None = None) -> NDArray[np.uint8]:
 
 def top_ports(bus_bits: int) -> dict[str, Member]:
     """The ports of `disc_top` but its clock, by their names in Verilog."""
-    ports = {"rst": In(1), "irq": Out(1)}
+    ports = {"rst": In(1), "irq": Out(1), "activity": Out(sum(ACTIVITY.values()))}
     for prefix, signature in (("m_axi", axi4_signature(bus_bits)), ("s_axil", axi4_lite_signature().flip())):
         ports |= {f"{prefix}_{name}": signature.members[name] for name in signature.members}
     return ports

@@ -24,6 +24,7 @@ _POWERS_OF_TWO = {
     "slack": (2, 64),
     "bursts": (2, 256),
 }
+_SWITCHES = ("slicing", "sar")
 _MAX_WIDTH = 128
 _MAX_MEMORY = 64 * KIB * KIB
 
@@ -40,12 +41,16 @@ class Config:
     hash: str = "multiplicative"
     slack: int = 16
     bursts: int = 64
+    slicing: bool = True
+    sar: bool = True
 
     def __post_init__(self) -> None:
         if self.hash not in list(HASHES):
             raise unknown("hash", self.hash, HASHES)
         for name, value in asdict(self).items():
-            if name != "hash" and type(value) is not int:
+            if name in _SWITCHES and type(value) is not bool:
+                raise UserError(f"{name} is {value!r}; give true or false")
+            if name not in ("hash", *_SWITCHES) and type(value) is not int:
                 raise UserError(f"{name} is {value!r}; give a whole number")
         for name, (least, most) in _POWERS_OF_TWO.items():
             value = getattr(self, name)
@@ -67,7 +72,9 @@ class Config:
 
     @property
     def _smallest_geometry(self) -> Geometry:
-        return Geometry.smallest(self.lanes, self.width, self.vector_width, self.slack)
+        return Geometry.smallest(
+            self.lanes, self.width, self.vector_width, self.bus_bytes, self.slack, self.slicing, self.sar
+        )
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -82,8 +89,18 @@ class Config:
 
 
 PRESETS = {
-    "tiny": Config(lanes=4, width=8, vector_width=8, bus_bits=64, memory=32 * KIB, slack=4, bursts=16),
-    "fpga": Config(lanes=8, width=8, vector_width=8, bus_bits=64, memory=128 * KIB, slack=8, bursts=8),
+    "tiny": Config(lanes=4, width=8, vector_width=8, bus_bits=64, memory=40 * KIB, slack=4, bursts=16),
+    "fpga": Config(
+        lanes=8,
+        width=8,
+        vector_width=8,
+        bus_bits=64,
+        memory=128 * KIB,
+        slack=8,
+        bursts=8,
+        slicing=False,
+        sar=False,
+    ),
     "small": Config(),
     "paper": Config(lanes=64, width=64, vector_width=32, bus_bits=512, memory=3 * KIB * KIB, bursts=128),
 }

@@ -25,6 +25,8 @@ class Driver:
         self._write(registers.BASE, device.base)
         for matrix, values in compiled.layout.memory.constants:
             self.put(matrix, values)
+        for matrix in compiled.layout.memory.zeroed:
+            device.write(matrix.address, np.zeros(matrix.size, np.uint8))
 
     def put(self, matrix: Matrix, values: Floats | NDArray[np.integer]) -> None:
         self._device.write(matrix.address, matrix.encode(values))

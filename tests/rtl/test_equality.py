@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-import models
 import pytest
-from equality import METHODS, RENEW, REUSE, assert_equal_on
 
+import models
 from disc.config import KIB, PRESETS, Config
 from disc.device import DeviceOptions
 from disc.isa.hashes import HASHES
 from disc.operators import Step
+from equality import METHODS, RENEW, REUSE, assert_equal_on
 
 TINY, SMALL = PRESETS["tiny"], PRESETS["small"]
 presets = pytest.mark.parametrize("config", [TINY, SMALL], ids=["tiny", "small"])
@@ -90,7 +90,17 @@ def test_memory_timing_and_place_change_nothing(config, options):
 
 
 OTHERS = {
-    "minimum": Config(lanes=2, width=8, vector_width=8, bus_bits=32, memory=14 * KIB, slack=2, bursts=2),
+    "minimum": Config(
+        lanes=2,
+        width=8,
+        vector_width=8,
+        bus_bits=32,
+        memory=14 * KIB,
+        slack=2,
+        bursts=2,
+        slicing=False,
+        sar=False,
+    ),
     "width-24": Config(lanes=8, width=24, vector_width=32, bus_bits=128, memory=100 * KIB, slack=4),
     "many-lanes": Config(lanes=32, width=8, vector_width=8, bus_bits=512, memory=60 * KIB, slack=8),
     "fpga": PRESETS["fpga"],

@@ -1,13 +1,13 @@
 """Blocks of the published models, and rows of keys far longer than on-chip memory, on `small`."""
 
-import models
 import numpy as np
 import pytest
-from equality import DENSE, RENEW, REUSE, assert_equal_on, assert_equal_passes
 
+import models
 from disc import quantisation
 from disc.config import PRESETS
 from disc.operators import PATCHES, Attention, Graph, Linear, Quantise, Step
+from equality import DENSE, RENEW, REUSE, assert_equal_on, assert_equal_passes
 
 SMALL = PRESETS["small"]
 XL = dict(

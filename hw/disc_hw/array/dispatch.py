@@ -22,10 +22,13 @@ def bit_index(one_hot: Any) -> Any:
 class Dispatcher(wiring.Component):
     """Queues jobs, and issues one pair for each set bit of a job's mask, lowest slot first.
 
+    A pair's accumulator is its slot's, or if `packed`, the next one since the first row's job.
+
     Latency: 2 cycles from `push` to the first pair. Throughput: a pair each cycle, also across
     jobs; an empty mask takes one. Back-pressure: none; at most `slack` jobs may be waiting.
     """
 
+    packed: Signal
     push: Signal
     job: Any
     pair: Any
@@ -35,6 +38,7 @@ class Dispatcher(wiring.Component):
         self._geometry = geometry
         super().__init__(
             {
+                "packed": In(1),
                 "push": In(1),
                 "job": In(job_layout(geometry)),
                 "pair": Out(pair_layout(geometry)),
@@ -59,13 +63,17 @@ class Dispatcher(wiring.Component):
 
         m.d.comb += [jobs.push.eq(self.push), jobs.pushed.eq(self.job), jobs.pop.eq(jobs.any & ~continues)]
         m.d.sync += [active.eq(continues | jobs.any), fresh.eq(jobs.pop), left_over.eq(after)]
+        issued = Signal.like(job.place.accumulator, reset_less=True)
+        rank = Mux(fresh & ~job.place.hold, 0, issued)
+        m.d.sync += issued.eq(rank + self.pair.kept)
         m.d.comb += [
             self.operand.eq(job.operand),
             self.pair.kept.eq(active & remaining.any()),
             self.pair.start.eq(fresh),
             self.pair.end.eq(active & ~after.any()),
             self.pair.place.bank.eq(job.place.bank + slot),
-            self.pair.place.accumulator.eq(job.place.accumulator + slot),
+            self.pair.place.accumulator.eq(job.place.accumulator + Mux(self.packed, rank, slot)),
+            self.pair.place.narrow.eq(job.place.narrow),
             self.pair.place.clear.eq(job.place.clear),
             self.pair.place.finish.eq(job.place.finish),
         ]

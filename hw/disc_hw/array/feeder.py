@@ -11,7 +11,7 @@ from disc.isa.buffers import Buffer, Geometry
 from disc.numbers import formats
 from disc_hw import ports
 from disc_hw.array import layouts
-from disc_hw.parts.pipeline import register
+from disc_hw.parts.pipeline import delay, register
 from disc_hw.parts.ram import read_port, write_port
 
 
@@ -28,6 +28,7 @@ class Feeder(wiring.Component):
     LATENCY = 2
 
     command: Any
+    mode: Any
     start: Signal
     pause: Signal
     issued: Signal
@@ -41,12 +42,14 @@ class Feeder(wiring.Component):
     operand: Signal
     masks_of_lanes: Any
     place: Any
+    ragged: Signal
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
         super().__init__(
             {
                 "command": In(ports.command_layout(geometry, isa.Unit.ARRAY)),
+                "mode": In(layouts.MODE),
                 "start": In(1),
                 "pause": In(1),
                 "issued": Out(1),
@@ -60,16 +63,19 @@ class Feeder(wiring.Component):
                 "operand": Out(geometry.operand_bits),
                 "masks_of_lanes": Out(geometry.key_slots).array(geometry.lanes),
                 "place": Out(layouts.place_layout(geometry)),
+                "ragged": Out(1),  # the last slot of a `matmul`
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         geometry, command, instruction = self._geometry, self.command, self.command.instruction
-        matmul, mix = ports.is_any(instruction, isa.MATMUL), ports.is_any(instruction, isa.MIX)
+        matmul, mix = ~self.mode.score & ~self.mode.mix, self.mode.mix
         # A row of accumulators is a whole number of RESULTS words, so that both share addresses.
         spare = geometry.result_width // geometry.lanes - 1
-        row_stride = (instruction.slots + spare) & ~spare
+        row_stride = Mux(self.mode.packed, 0, (instruction.slots + spare) & ~spare)
+        replay = ports.is_any_of(geometry, instruction, isa.REPLAY)
+        first_accumulator = Mux(replay, command.part.sums * (layouts.accumulator_depth(geometry) // 2), 0)
 
         row, slot, chunk = (
             Signal.like(field) for field in (command.rows, instruction.slots, instruction.chunks)
@@ -79,10 +85,11 @@ class Feeder(wiring.Component):
             self.issued.eq(self.running & ~self.pause),
             place.hold.eq(row != 0),
             place.clear.eq(instruction.first & (chunk == 0)),
+            place.narrow.eq(chunk + 1 >= instruction.chunks),
             place.finish.eq(instruction.last & (chunk + 1 >= instruction.chunks)),
         ]
         bank, accumulator = Signal.like(place.bank), Signal.like(place.accumulator)
-        m.d.comb += [place.bank.eq(bank), place.accumulator.eq(accumulator)]
+        m.d.comb += [place.bank.eq(bank), place.accumulator.eq(first_accumulator | accumulator)]
         word = self.operands.address
 
         with m.If(self.start):
@@ -139,6 +146,7 @@ class Feeder(wiring.Component):
         m.d.comb += [
             self.operand.eq(register(m, Mux(mix, top, self.operands.data), "operand_2")),
             self.place.eq(register(m, register(m, place, "place_1"), "place_2")),
+            self.ragged.eq(delay(m, matmul & (slot + 1 >= instruction.slots), self.LATENCY, "ragged")),
             self.block_peaks.enable.eq(read & mix),
             self.block_peaks.address.eq(register(m, row, "row_1")),
             self.block_peaks.data.eq(self.peaks.data),

@@ -3,17 +3,18 @@
 from typing import Any
 
 from amaranth import Module, Mux, Signal, Value
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from disc.isa.buffers import Geometry
+from disc.isa.buffers import PLANES, Geometry
 from disc.numbers import formats
 from disc_hw.array import layouts
+from disc_hw.array.accumulators import Accumulators
 from disc_hw.array.dispatch import Dispatcher
 from disc_hw.array.multipliers import Multipliers
 from disc_hw.array.softmax import TOP, Exponential, ScoreRounder
 from disc_hw.parts.pipeline import delay, register
-from disc_hw.parts.ram import Ram, write_port
+from disc_hw.parts.ram import Ram, read_port, write_port
 from disc_hw.parts.ring import Ring
 from disc_hw.ports import operand_layout
 
@@ -28,25 +29,39 @@ _MIX_LEAD = 2 + ScoreRounder.LATENCY + Exponential.LATENCY - _MULTIPLY
 
 
 class Lane(wiring.Component):
-    """`matmul` takes each job as one pair, in step with the other lanes. `score` and `mix` queue
-    their jobs, run at the lane's own pace, and queue a `partial` for each.
+    """`matmul` and `sliced` take each job as one pair, in step with the other lanes. `score` and `mix`
+    queue their jobs, run at the lane's own pace, and queue a `partial` for each.
+
+    All lanes share the pipeline of a set's `tops`, `planes` and `rows`, which follow the job by the
+    latencies named after them.
 
     Latency: SUM_LATENCY from a `matmul` job to `sums`. Throughput: a pair each cycle.
     Back-pressure: none; at most `slack` jobs may be pushed and not yet popped.
     """
 
+    MULTIPLIED_LATENCY = 1 + _MULTIPLY
+    TOPS_LATENCY = MULTIPLIED_LATENCY + Multipliers.TOPS_LATENCY
+    PLANES_LATENCY = MULTIPLIED_LATENCY + Multipliers.PLANES_LATENCY
+    ROWS_LATENCY = _ACCUMULATE
     SUM_LATENCY = 1 + _SUMMED
 
     mode: Any
     push: Signal
     job: Any
+    tops: Signal
+    planes: Any
+    rows: Any
     bank: Any
+    load: Any
+    unload: Any
     sums: Any
     scores: Any
     has_partial: Signal
     pop: Signal
     partial: Any
     multiplied: Signal
+    narrow: Signal
+    mixed: Signal
     saturated: Signal
 
     def __init__(self, geometry: Geometry) -> None:
@@ -57,6 +72,11 @@ class Lane(wiring.Component):
                 "mode": In(layouts.MODE),
                 "push": In(1),
                 "job": In(layouts.job_layout(geometry)),
+                "tops": In(PLANES),
+                "planes": In(data.ArrayLayout(layouts.PLANE, PLANES)),
+                "rows": In(layouts.rows_layout(geometry)),
+                "load": In(write_port(layouts.CARRIED, depth)),
+                "unload": In(read_port(layouts.CARRIED, depth)),
                 "bank": In(write_port(geometry.operand_bits, layouts.bank_depth(geometry))),
                 "sums": Out(write_port(layouts.SUM, depth)),
                 "scores": Out(write_port(layouts.SCORE, depth)),
@@ -64,6 +84,8 @@ class Lane(wiring.Component):
                 "pop": In(1),
                 "partial": Out(layouts.partial_layout(geometry)),
                 "multiplied": Out(1),
+                "narrow": Out(1),
+                "mixed": Out(1),  # a pair's last word
                 "saturated": Out(1),
             }
         )
@@ -89,18 +111,21 @@ class Lane(wiring.Component):
             bank.read.enable.eq(stages[0].kept & ~stages[0].place.hold),
             bank.read.address.eq(stages[0].place.bank),
             multipliers.mix.eq(mode.mix),
+            multipliers.sliced.eq(mode.sliced),
+            multipliers.tops.eq(self.tops),
+            multipliers.planes.eq(self.planes),
             multipliers.kept.eq(stages[_MULTIPLY].kept),
             multipliers.start.eq(stages[_MULTIPLY].start),
             multipliers.weights.eq(bank.read.data),
             multipliers.operand.eq(register(m, operand, "operand_1")),
             multipliers.probability.eq(exponential.probability),
-            rounder.sum.eq(self._accumulate(m, issued, stages, multipliers.dot)),
+            rounder.sum.eq(self._accumulate(m, issued, stages[_ACCUMULATE - 1], multipliers)),
             rounder.shift.eq(mode.shift),
             exponential.score.eq(rounder.score),
             exponential.top.eq(delay(m, top, _MIX_LEAD, "top")),
         ]
 
-        summed, scored = stages[_SUMMED], stages[_SCORED]
+        multiplied, summed, scored = stages[_MULTIPLY], stages[_SUMMED], stages[_SCORED]
         m.d.comb += [
             self.sums.enable.eq(~mode.score & ~mode.mix & summed.kept & summed.place.finish),
             self.sums.address.eq(summed.place.accumulator),
@@ -109,7 +134,9 @@ class Lane(wiring.Component):
             self.scores.address.eq(scored.place.accumulator),
             self.scores.data.eq(rounder.score),
             self.saturated.eq(self.scores.enable & rounder.saturated),
-            self.multiplied.eq(stages[_MULTIPLY].kept),
+            self.multiplied.eq(multiplied.kept),
+            self.narrow.eq(multiplied.place.narrow),
+            self.mixed.eq(mode.mix & multiplied.kept & multiplied.place.finish),
         ]
         self._queue_partials(m, stages, multipliers, rounder.score)
         return m
@@ -119,7 +146,11 @@ class Lane(wiring.Component):
         issued: Any = Signal(layouts.pair_layout(self._geometry))
         operand: Any = Signal(operand_layout(self._geometry.width), reset_less=True)
         sparse = self.mode.score | self.mode.mix
-        m.d.comb += [dispatcher.push.eq(self.push & sparse), dispatcher.job.eq(self.job)]
+        m.d.comb += [
+            dispatcher.push.eq(self.push & sparse),
+            dispatcher.job.eq(self.job),
+            dispatcher.packed.eq(self.mode.packed),
+        ]
         with m.If(sparse):
             m.d.sync += [issued.eq(dispatcher.pair), operand.eq(dispatcher.operand)]
         with m.Else():
@@ -131,23 +162,21 @@ class Lane(wiring.Component):
             ]
         return issued, operand
 
-    def _accumulate(self, m: Module, issued: Any, stages: list[Any], dot: Signal) -> Signal:
+    def _accumulate(self, m: Module, issued: Any, reading: Any, multipliers: Multipliers) -> Signal:
         """Add each dot product to its accumulator and give the sum; for `mix`, only read it."""
-        m.submodules.accumulators = ram = Ram(layouts.SUM, layouts.accumulator_depth(self._geometry))
-        reading, adding, added = stages[_ACCUMULATE - 1], stages[_ACCUMULATE], stages[_SUMMED]
-        total = Signal(layouts.SUM, reset_less=True)
-        # The RAM does not yet show what the pair before this one wrote.
-        forwarded = added.kept & (added.place.accumulator == adding.place.accumulator)
-        before = Mux(adding.place.clear, 0, Mux(forwarded, total, ram.read.data))
+        m.submodules.accumulators = accumulators = Accumulators(self._geometry)
+        mode = self.mode
+        wiring.connect(m, wiring.flipped(self.load), accumulators.load)
+        wiring.connect(m, wiring.flipped(self.unload), accumulators.unload)
         m.d.comb += [
-            ram.read.enable.eq(Mux(self.mode.mix, issued.kept, reading.kept & ~reading.place.clear)),
-            ram.read.address.eq(Mux(self.mode.mix, issued.place.accumulator, reading.place.accumulator)),
-            ram.write.enable.eq(adding.kept & ~self.mode.mix),
-            ram.write.address.eq(adding.place.accumulator),
-            ram.write.data.eq(before + dot),
+            accumulators.enable.eq(Mux(mode.mix, issued.kept, reading.kept & ~mode.sliced)),
+            accumulators.address.eq(Mux(mode.mix, issued.place.accumulator, reading.place.accumulator)),
+            accumulators.add.eq(~mode.mix),
+            accumulators.clear.eq(~mode.mix & reading.place.clear),
+            accumulators.rows.eq(self.rows),
+            *(term.eq(dot) for term, dot in zip(accumulators.terms, multipliers.dots, strict=True)),
         ]
-        m.d.sync += total.eq(Mux(self.mode.mix, ram.read.data, ram.write.data))
-        return total
+        return accumulators.total
 
     def _queue_partials(self, m: Module, stages: list[Any], multipliers: Multipliers, score: Signal) -> None:
         m.submodules.partials = partials = Ring(layouts.partial_layout(self._geometry), self._geometry.slack)

@@ -2,17 +2,48 @@
 
 from amaranth import signed
 from amaranth.lib import data
+from amaranth.utils import exact_log2
 
-from disc.isa.buffers import Geometry
+from disc.isa.buffers import PLANES, Geometry
 from disc.isa.instructions import UNIT_FIELDS, Unit
 from disc.numbers import formats
 from disc_hw.ports import operand_layout
 
 SCORE = signed(formats.SCORE_BITS)
 SUM = signed(formats.SUM_BITS)
+CARRIED = signed(formats.CARRIED_BITS)
 
-MODE = data.StructLayout({"score": 1, "mix": 1, "shift": UNIT_FIELDS[Unit.ARRAY]["shift"]})
-"""Steady during an instruction. Neither `score` nor `mix` means `matmul`."""
+MODE = data.StructLayout(
+    {"score": 1, "mix": 1, "packed": 1, "sliced": 1, "shift": UNIT_FIELDS[Unit.ARRAY]["shift"]}
+)
+"""Steady during an instruction. With no bit set it means `matmul`."""
+
+MOST_SLICES = formats.ceil_div(8 + formats.COARSE_LIMIT + 1, formats.SLICE_BITS)
+PLANE = data.StructLayout({"top": 1, "position": range(MOST_SLICES), "column": range(PLANES)})
+"""A plane's slice: whether it carries the sign, its place in the difference, and its row % PLANES."""
+
+
+def planes(geometry: Geometry) -> int:
+    return PLANES if geometry.slicing else 1
+
+
+def slot_bits(geometry: Geometry) -> int:
+    """Of the accumulators' addresses: those below the row, in a `sliced` product."""
+    return exact_log2(geometry.tile_columns // geometry.lanes)
+
+
+def rows_layout(geometry: Geometry) -> data.ArrayLayout:
+    """For each column of accumulators, whether a set of slices adds to it, and at which row // PLANES."""
+    return data.ArrayLayout(
+        data.StructLayout({"used": 1, "quad": range(max(geometry.sliced_rows // PLANES, 1))}), PLANES
+    )
+
+
+def set_layout(geometry: Geometry) -> data.StructLayout:
+    """The slices that meet a weight word together. The operand holds their digits, plane 0's lowest."""
+    return data.StructLayout(
+        {"count": range(PLANES + 1), "planes": data.ArrayLayout(PLANE, PLANES), "rows": rows_layout(geometry)}
+    )
 
 
 def bank_depth(geometry: Geometry) -> int:
@@ -29,7 +60,8 @@ def place_layout(geometry: Geometry) -> data.StructLayout:
         {
             "bank": range(max(bank_depth(geometry), 2)),
             "accumulator": range(max(accumulator_depth(geometry), 2)),
-            "hold": 1,  # the same weight word as before, so the bank need not be read
+            "hold": 1,  # not the first row, so `matmul` need not read the bank again
+            "narrow": 1,  # the last chunk, which may end in padding
             "clear": 1,  # the sum starts here
             "finish": 1,  # the sum ends here
         }

@@ -40,6 +40,7 @@ class Reducer(wiring.Component):
     """
 
     command: Any
+    mix: Signal
     start: Signal
     available: Signal
     pop: Signal
@@ -56,6 +57,7 @@ class Reducer(wiring.Component):
         super().__init__(
             {
                 "command": In(ports.command_layout(geometry, isa.Unit.ARRAY)),
+                "mix": In(1),
                 "start": In(1),
                 "available": In(1),
                 "pop": Out(1),
@@ -69,7 +71,7 @@ class Reducer(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         command, pieces, size = self.command, self._pieces, piece_width(self._geometry)
-        mix = ports.is_any(command.instruction, isa.MIX)
+        mix = self.mix
 
         valid, piece, row = Signal(), Signal(range(pieces)), Signal.like(command.rows)
         chunk_start, row_start = Signal.like(self.sums.address), Signal.like(self.sums.address)

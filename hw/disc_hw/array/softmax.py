@@ -64,9 +64,7 @@ class Exponential(wiring.Component):
         m = Module()
         entries = zip(tables.PROBABILITY_BYTE.tolist(), tables.PROBABILITY_SHIFT.tolist(), strict=True)
         contents: Any = [{"byte": byte, "shift": shift} for byte, shift in entries]
-        m.submodules.table = table = memory.Memory(
-            shape=PROBABILITY, depth=tables.DISTANCES, init=contents
-        )
+        m.submodules.table = table = memory.Memory(shape=PROBABILITY, depth=tables.DISTANCES, init=contents)
         lookup = table.read_port()
         distance = (self.top - self.score).as_unsigned()
         m.d.comb += [

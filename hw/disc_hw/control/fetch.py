@@ -1,13 +1,13 @@
 """The instruction cache."""
 
-from amaranth import Cat, Const, Module, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from disc.isa import instructions as isa
-from disc.isa.buffers import INSTRUCTION_BYTES, Geometry
-from disc_hw.dma import FETCH_INSTRUCTIONS
+from disc.isa.buffers import FETCH_INSTRUCTIONS, INSTRUCTION_BYTES, Geometry
+from disc_hw.parts.pipeline import wire
 from disc_hw.parts.ram import Ram
 
 FETCH_PORTS = {
@@ -20,6 +20,8 @@ FETCH_PORTS = {
 class InstructionCache(wiring.Component):
     """Direct-mapped, with lines of FETCH_INSTRUCTIONS. `flush` empties it.
 
+    With SAR, one more line serves requests for a `table`, so that those never evict a loop.
+
     Latency: `instruction` follows a cycle with `request` and `hit`, and holds until the next; a miss
     adds a fetch. Throughput: a hit each cycle. Back-pressure: `position` holds until `hit`.
     """
@@ -27,6 +29,7 @@ class InstructionCache(wiring.Component):
     program: Signal
     flush: Signal
     request: Signal
+    table: Signal
     position: Signal
     hit: Signal
     instruction: Signal
@@ -36,12 +39,13 @@ class InstructionCache(wiring.Component):
     fetched: Signal
 
     def __init__(self, geometry: Geometry) -> None:
-        self._capacity = geometry.cached_instructions
+        self._capacity, self._tables = geometry.cached_instructions, geometry.sar
         super().__init__(
             {
                 "program": In(isa.ADDRESS_BITS),
                 "flush": In(1),
                 "request": In(1),
+                "table": In(1),
                 "position": In(isa.POSITION_BITS),
                 "hit": Out(1),
                 "instruction": Out(isa.INSTRUCTION_BITS),
@@ -52,17 +56,19 @@ class InstructionCache(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.ram = ram = Ram(isa.INSTRUCTION_BITS, self._capacity)
+        lines = self._capacity // FETCH_INSTRUCTIONS + self._tables
+        m.submodules.ram = ram = Ram(isa.INSTRUCTION_BITS, lines * FETCH_INSTRUCTIONS)
         word_bits, index_bits = exact_log2(FETCH_INSTRUCTIONS), exact_log2(self._capacity)
         line, tag = self.position[word_bits:index_bits], self.position[index_bits:]
-        lines = self._capacity // FETCH_INSTRUCTIONS
+        if self._tables:
+            line, tag = wire(m, Mux(self.table, lines - 1, line), "line"), self.position[word_bits:]
         present, tags = Signal(lines), Signal(data.ArrayLayout(len(tag), lines))
         word, filled_line = Signal(word_bits), Signal.like(line)
 
         m.d.comb += [
             self.hit.eq(present.bit_select(line, 1) & (tags[line] == tag)),
             ram.read.enable.eq(self.request & self.hit),
-            ram.read.address.eq(self.position),
+            ram.read.address.eq(Cat(self.position[:word_bits], line)),
             self.instruction.eq(ram.read.data),
             ram.write.enable.eq(self.fetched_valid),
             ram.write.address.eq(Cat(word, filled_line)),

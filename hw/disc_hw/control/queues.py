@@ -2,17 +2,16 @@
 
 from typing import Any
 
-from amaranth import Array, Cat, Module, Signal
+from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.isa.buffers import Geometry
-from disc.isa.instructions import Unit
+from disc.isa.instructions import QUEUE_DEPTH, Unit
 from disc_hw import ports
 from disc_hw.control.renamer import claim_layout
 from disc_hw.parts.ring import Ring
 
-QUEUE_DEPTH = 8
 _ALL_ENTRIES = len(Unit) * QUEUE_DEPTH
 
 
@@ -35,6 +34,8 @@ class Queue(wiring.Component):
     pending: Signal
     clashes: Signal
     full: Signal
+    tail: Signal
+    awaited: Signal
     command: stream.Interface
     done: Signal
 
@@ -50,6 +51,8 @@ class Queue(wiring.Component):
                 "pending": Out(QUEUE_DEPTH),
                 "clashes": Out(QUEUE_DEPTH),  # the entries whose buffers `claim` collides with
                 "full": Out(1),
+                "tail": Out(range(QUEUE_DEPTH)),  # the entry that the next push takes
+                "awaited": Out(_ALL_ENTRIES),  # what the next command still waits for
                 "command": Out(stream.Signature(self._layout)),
                 "done": In(1),
             }
@@ -58,7 +61,11 @@ class Queue(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.commands = commands = Ring(self._layout, QUEUE_DEPTH)
-        tail, head, oldest = (Signal(range(QUEUE_DEPTH), name=name) for name in ("tail", "head", "oldest"))
+        tail, head, oldest = (
+            self.tail,
+            Signal.like(self.tail, name="head"),
+            Signal.like(self.tail, name="oldest"),
+        )
         m.d.sync += [tail.eq(tail + self.push), head.eq(head + commands.pop), oldest.eq(oldest + self.done)]
         m.d.sync += self.pending.eq(self.pending & ~(self.done << oldest) | self.push << tail)
 
@@ -80,7 +87,8 @@ class Queue(wiring.Component):
             self.full.eq(self.pending.all()),
             commands.push.eq(self.push),
             commands.pushed.eq(self.pushed),
-            commands.pop.eq(commands.any & free & (Array(waits)[head] == 0)),
+            self.awaited.eq(Mux(commands.any, Array(waits)[head], 0)),
+            commands.pop.eq(commands.any & free & (self.awaited == 0)),
             self.command.payload.eq(commands.popped),
         ]
         with m.If(free):

@@ -12,7 +12,7 @@ from disc.isa.registers import Control, Fault, Status
 from disc_hw.axi import axi4_lite_signature
 
 _OKAY, _SLVERR = 0, 2
-EVENT_BITS = 10
+EVENT_BITS = 18
 
 
 class Registers(wiring.Component):

@@ -13,7 +13,7 @@ from disc_hw import ports
 
 def claim_layout(geometry: Geometry) -> data.StructLayout:
     """A bit for every part of every buffer, for reading and for writing."""
-    parts = sum(geometry.shape(buffer).parts for buffer in Buffer)
+    parts = sum(geometry.shape(buffer).parts for buffer in geometry.buffers)
     return data.StructLayout({"reads": parts, "writes": parts})
 
 
@@ -44,11 +44,12 @@ class Renamer(wiring.Component):
         m = Module()
         views = {unit: ports.view(self.instruction, fields) for unit, fields in isa.UNIT_FIELDS.items()}
 
-        def uses(buffer: Buffer, direction: str) -> Any:
+        def uses(buffer: Buffer, direction: str, **kind: bool) -> Any:
             cases: dict[tuple[isa.Unit, isa.Use], list[isa.Instruction]] = {}
             for definition in isa.INSTRUCTIONS.values():
                 for use in getattr(definition, direction):
-                    if definition.unit and use.buffer is buffer:
+                    fits = use.buffer is buffer and all(getattr(use, key) == kind[key] for key in kind)
+                    if fits and definition.unit and definition.runs_on(self._geometry):
                         cases.setdefault((definition.unit, use), []).append(definition)
             conditions = []
             for (unit, use), definitions in cases.items():
@@ -60,13 +61,14 @@ class Renamer(wiring.Component):
         newest: Any = Signal.like(self.parts)
         reads, writes = [], []
         with m.If(self.rename):
-            for buffer in Buffer:
-                count, written = self._geometry.shape(buffer).parts, uses(buffer, "writes")
+            for buffer in self._geometry.buffers:
+                count, renewed = self._geometry.shape(buffer).parts, uses(buffer, "writes", in_place=False)
                 age = views[isa.Unit.ARRAY].age if buffer is Buffer.BANKS else 0
                 latest = newest[buffer.value]
-                part = Mux(written, latest + 1, latest - age)[: len(latest)]
-                m.d.sync += [latest.eq(latest + written), self.parts[buffer.value].eq(part)]
-                reads.append((uses(buffer, "reads") << part)[:count])
-                writes.append((written << part)[:count])
+                part = Mux(renewed, latest + 1, latest - age)[: len(latest)]
+                m.d.sync += [latest.eq(latest + renewed), self.parts[buffer.value].eq(part)]
+                whole = uses(buffer, "reads", whole=True).replicate(count)
+                reads.append((uses(buffer, "reads", whole=False) << part)[:count] | whole)
+                writes.append((uses(buffer, "writes") << part)[:count])
             m.d.sync += [self.claim.reads.eq(Cat(reads)), self.claim.writes.eq(Cat(writes))]
         return m

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from disc.isa import instructions as isa
 from disc.isa.buffers import Geometry
-from disc.isa.instructions import Unit
+from disc.isa.instructions import QUEUE_DEPTH, Unit
 from disc.isa.registers import Fault
 from disc_hw import ports
 from disc_hw.control.fetch import FETCH_PORTS, InstructionCache
@@ -22,7 +22,7 @@ class Sequencer(wiring.Component):
     """Runs the program at `program` from `start` until `halt` or a fault, then pulses `finished`.
 
     Register 0 reads as zero. A fault stops new instructions; those in the queues complete.
-    Latency and throughput: 5 cycles an instruction, plus cache misses.
+    Latency and throughput: 5 cycles an instruction (6 for `lookup`), plus cache misses.
     Back-pressure: it waits while the instruction's queue is full.
     """
 
@@ -33,6 +33,7 @@ class Sequencer(wiring.Component):
     fault: Signal
     position: Signal
     waiting: Signal
+    array_awaits: Signal
     count: Signal
     bus_error: Signal
     fetch: stream.Interface
@@ -50,6 +51,7 @@ class Sequencer(wiring.Component):
                 "fault": Out(range(len(Fault))),
                 "position": Out(isa.POSITION_BITS),
                 "waiting": Out(len(Unit)),
+                "array_awaits": Out(len(Unit)),  # the queues that the array's next command waits for
                 "count": In(isa.ROW_COUNT_BITS),
                 "bus_error": In(1),
                 **FETCH_PORTS,
@@ -77,7 +79,7 @@ class Sequencer(wiring.Component):
         queued, full = self._queues(m, word, renamer, push, barrier, rows=a, address=b)
         m.d.comb += [
             cache.program.eq(self.program),
-            cache.position.eq(self.position),
+            cache.position.eq(Mux(cache.table, offset, self.position)),
             renamer.instruction.eq(word),
         ]
 
@@ -137,12 +139,21 @@ class Sequencer(wiring.Component):
                 with m.Case(isa.BARRIER.opcode):
                     m.d.comb += barrier.eq(1)
                     proceed()
+                if self._geometry.sar:
+                    with m.Case(isa.LOOKUP.opcode):
+                        m.d.comb += [cache.request.eq(1), cache.table.eq(1)]
+                        with m.If(cache.hit):
+                            m.next = "look_up"
                 with m.Default():
                     with m.If(~queued | (a == 0) | a[isa.ROW_COUNT_BITS :].any()):
                         refuse()
                     with m.Elif(~full):
                         m.d.comb += push.eq(1)
                         proceed()
+            if self._geometry.sar:
+                with m.State("look_up"):
+                    m.d.comb += [write.eq(1), result.eq(cache.instruction)]
+                    proceed()
             with m.State("drain"), m.If(~self.waiting.any() & ~cache.filling):
                 m.d.comb += self.finished.eq(1)
                 m.next = "idle"
@@ -183,16 +194,13 @@ class Sequencer(wiring.Component):
         queues = {unit: Queue(self._geometry, unit) for unit in Unit}
         load = ports.view(word, isa.UNIT_FIELDS[Unit.LOAD])
         chosen = {
-            unit: register(
-                m, ports.is_any(load, *(i for i in isa.INSTRUCTIONS.values() if i.unit is unit)), f"is_{unit}"
-            )
+            unit: register(m, ports.is_any(load, *isa.instructions_of(self._geometry, unit)), f"is_{unit}")
             for unit in Unit
         }
-        armed = Signal()
-        fence = chosen[Unit.LOAD] & load.fence & armed
-        m.d.sync += armed.eq(self.busy & (barrier | armed & ~(push & fence)))
+        fence = chosen[Unit.LOAD] & load.fence
+        fenced = self._fenced_stores(m, queues[Unit.STORE], word, barrier, push & fence)
         clashes = (
-            Mux(fence, -1, q.clashes)[: len(q.clashes)] if unit is Unit.STORE else q.clashes
+            q.clashes | Mux(fence, fenced, 0) if unit is Unit.STORE else q.clashes
             for unit, q in queues.items()
         )
         conflicts = register(m, Cat(clashes), "conflicts")
@@ -212,6 +220,19 @@ class Sequencer(wiring.Component):
                 queue.all_pending.eq(Cat(other.pending for other in queues.values())),
             ]
         m.d.comb += self.waiting.eq(Cat(queue.pending.any() for queue in queues.values()))
-        return Cat(chosen.values()).any(), Cat(
-            chosen[unit] & queue.full for unit, queue in queues.items()
-        ).any()
+        awaited = queues[Unit.ARRAY].awaited
+        m.d.comb += self.array_awaits.eq(
+            Cat(awaited.word_select(n, QUEUE_DEPTH).any() for n in range(len(Unit)))
+        )
+        full = Cat(chosen[unit] & queue.full for unit, queue in queues.items())
+        return Cat(chosen.values()).any(), full.any()
+
+    def _fenced_stores(self, m: Module, stores: Queue, word: Signal, barrier: Signal, passed: Any) -> Signal:
+        """The entries of the store queue that barriers have named, and no fenced load has `passed` yet."""
+        spared = ports.view(word, isa.SCALAR_FIELDS).constant
+        ages = ((stores.tail - entry - 1)[: len(stores.tail)] for entry in range(QUEUE_DEPTH))
+        fenced = Signal(QUEUE_DEPTH)
+        m.d.sync += fenced.eq(Mux(passed, 0, fenced & stores.pending))
+        with m.If(barrier):
+            m.d.sync += fenced.eq((fenced | Cat(age >= spared for age in ages)) & stores.pending)
+        return fenced

@@ -5,6 +5,5 @@ stores:  Rows -> Writer (Requester, Cutter, a ring of beats) <- Storer <- OUT
 """
 
 from disc_hw.dma.dma import Dma
-from disc_hw.dma.loader import FETCH_INSTRUCTIONS
 
-__all__ = ["FETCH_INSTRUCTIONS", "Dma"]
+__all__ = ["Dma"]

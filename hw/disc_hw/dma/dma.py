@@ -12,11 +12,11 @@ from disc.isa.buffers import Buffer
 from disc.isa.instructions import Unit
 from disc_hw import ports
 from disc_hw.axi import axi4_signature
-from disc_hw.dma.loader import FETCH, TARGETS, Loader
+from disc_hw.dma.loader import FETCH, Loader, targets
+from disc_hw.dma.rows import MOVED
 from disc_hw.dma.storer import Storer
 
-_OUTER_BUFFERS = [buffer for buffer in Buffer if buffer in TARGETS.values() and buffer is not Buffer.INDICES]
-_PIPELINE_ROWS = 32  # more than the stages of both directions hold
+_PIPELINE_ROWS = 32  # more than the stages of a direction hold
 
 
 class Dma(wiring.Component):
@@ -25,7 +25,7 @@ class Dma(wiring.Component):
     Rows may have any alignment. Each is cut into words, and its last word is filled with zeros by a
     load and cut short by a store. A fetch gives FETCH_INSTRUCTIONS instructions. A command starts at
     once: hazards are the sequencer's business. `error` pulses for each SLVERR or DECERR, and the
-    transfer still completes. `idle` is high when nothing that was offered earlier is unfinished.
+    transfer still completes. `loading` and `storing` are high while an offered command is unfinished.
 
     Latency: the memory's and 10 cycles, from a command of one word to `done`. It is paid once for a
     run of commands, with up to `config.bursts` bursts in flight each way. Throughput: each way, a row
@@ -41,13 +41,21 @@ class Dma(wiring.Component):
     fetched_valid: Signal
     fetched: Signal
     banks: Any
+    sums: Any
     out: Any
+    stored_sums: Any
+    loaded: Any
+    stored: Any
     error: Signal
-    idle: Signal
+    loading: Signal
+    storing: Signal
 
     def __init__(self, config: Config) -> None:
         self._config = config
         geometry = config.geometry
+        self._outer = [
+            each for each in dict.fromkeys(targets(geometry).values()) if each is not Buffer.INDICES
+        ]
         super().__init__(
             {
                 "axi": Out(axi4_signature(config.bus_bits)),
@@ -57,10 +65,14 @@ class Dma(wiring.Component):
                 "fetch": In(stream.Signature(FETCH)),
                 "fetched_valid": Out(1),
                 "fetched": Out(isa.INSTRUCTION_BITS),
-                **{buffer.value: Out(ports.buffer_write(geometry, buffer)) for buffer in _OUTER_BUFFERS},
+                **{buffer.value: Out(ports.buffer_write(geometry, buffer)) for buffer in self._outer},
                 "out": Out(ports.buffer_read(geometry, Buffer.OUT)),
+                **({"stored_sums": Out(ports.sums_read(geometry))} if geometry.slicing else {}),
+                "loaded": Out(MOVED),
+                "stored": Out(MOVED),
                 "error": Out(1),
-                "idle": Out(1, init=1),
+                "loading": Out(1),
+                "storing": Out(1),
             }
         )
 
@@ -74,22 +86,25 @@ class Dma(wiring.Component):
             for name, member in inner.bus.signature.members.items():
                 mine, theirs = getattr(self.axi, name), getattr(inner.bus, name)
                 m.d.comb += mine.eq(theirs) if member.flow == Out else theirs.eq(mine)
-        for buffer in _OUTER_BUFFERS:
+        for buffer in self._outer:
             wiring.connect(m, getattr(loader, buffer), wiring.flipped(getattr(self, buffer)))
         wiring.connect(m, loader.indices, storer.indices)
         wiring.connect(m, storer.out, wiring.flipped(self.out))
+        if self._config.slicing:
+            wiring.connect(m, storer.sums, wiring.flipped(self.stored_sums))
         wiring.connect(m, wiring.flipped(self.fetch), loader.fetch)
         m.d.comb += [
             self.fetched_valid.eq(loader.fetched_valid),
             self.fetched.eq(loader.fetched),
+            self.loaded.eq(loader.moved),
+            self.stored.eq(storer.moved),
             self.error.eq(loader.error | storer.error),
         ]
 
-        requests = (self.load.command, self.store.command, self.fetch)
-        unfinished = Signal(range(2 * self._config.bursts + _PIPELINE_ROWS))
-        taken = sum(request.valid & request.ready for request in requests)
-        m.d.sync += [
-            unfinished.eq(unfinished + taken - (loader.done + storer.done + loader.fetch_done)),
-            self.idle.eq((unfinished == 0) & (sum(request.valid for request in requests) == 0)),
-        ]
+        for name, unit, busy in (("loads", self.load, self.loading), ("stores", self.store, self.storing)):
+            taken = Signal(range(self._config.bursts + _PIPELINE_ROWS), name=f"unfinished_{name}")
+            m.d.sync += [
+                taken.eq(taken + (unit.command.valid & unit.command.ready) - unit.done),
+                busy.eq(taken.any() | unit.command.valid),
+            ]
         return m

@@ -10,42 +10,29 @@ from amaranth.utils import exact_log2
 from disc.config import Config
 from disc.isa import hashes
 from disc.isa import instructions as isa
-from disc.isa.buffers import INDEX_BYTES, INSTRUCTION_BYTES, Buffer, Geometry
+from disc.isa.buffers import FETCH_INSTRUCTIONS, INSTRUCTION_BYTES, Buffer, Geometry
 from disc.isa.instructions import Instruction, Unit
+from disc.isa.words import word_bytes
 from disc.numbers.formats import GROUP, GROUP_BYTES, GROUP_EXPONENT_BITS
 from disc_hw import axi, ports
 from disc_hw.dma.reader import Reader
-from disc_hw.dma.rows import Rows
+from disc_hw.dma.rows import MOVED, Rows, meter
 from disc_hw.parts.pipeline import register
 
-FETCH_INSTRUCTIONS = 16
 FETCH = data.StructLayout({"address": isa.ADDRESS_BITS})
-
-TARGETS = {
-    instruction: instruction.writes[0].buffer
-    for instruction in isa.INSTRUCTIONS.values()
-    if instruction.unit is Unit.LOAD
-}
-"""The buffer that each load writes."""
 
 _FETCHING = 0  # in place of an opcode; no instruction has this one
 _PLACEMENT_FIELDS = ("slots", "slot_bits", "hash", "multiplier")
 
 
-def _word_bytes(geometry: Geometry) -> dict[Instruction, int]:
-    """The size in memory of each load's words. Most are laid out as they are in their buffer."""
-    operand_bytes = geometry.width // GROUP * GROUP_BYTES
-    return {instruction: geometry.shape(buffer).bits // 8 for instruction, buffer in TARGETS.items()} | {
-        isa.LOAD_OPERANDS: operand_bytes,
-        isa.LOAD_HASHED: operand_bytes,
-        isa.LOAD_WEIGHTS: geometry.width,
-        isa.LOAD_INDICES: INDEX_BYTES,
-    }
+def targets(geometry: Geometry) -> dict[Instruction, Buffer]:
+    """The buffer that each load writes."""
+    return {load: load.writes[0].buffer for load in isa.instructions_of(geometry, Unit.LOAD)}
 
 
 def _tag_layout(geometry: Geometry) -> data.StructLayout:
     """What a row needs of its command when its data arrives."""
-    parts = max(geometry.shape(buffer).parts for buffer in TARGETS.values())
+    parts = max(geometry.shape(buffer).parts for buffer in targets(geometry).values())
     placement = {name: isa.UNIT_FIELDS[Unit.LOAD][name] for name in _PLACEMENT_FIELDS}
     return data.StructLayout({"opcode": isa.OPCODE_BITS, "part": range(parts), **placement})
 
@@ -64,7 +51,8 @@ class Loader(wiring.Component):
     """Reads each command's rows into its buffer. Fetches share the bus, and go first between rows.
 
     A command's words go to consecutive addresses of its part, except in the banks: there, word w of
-    row j goes to (bank, slot) = hash(j), at address w × slots + slot.
+    row j goes to (bank, slot) = hash(j), at address w × slots + slot. A row of weights stands for
+    `weight_batch` of those, with their words interleaved.
 
     Latency: 6 cycles from a command to its first request (2 from a fetch), 3 from a beat to the word
     that it completes, 1 more to `done`. Throughput: a request, a beat and a word each cycle.
@@ -77,15 +65,17 @@ class Loader(wiring.Component):
     fetch: stream.Interface
     fetched_valid: Signal
     fetched: Signal
-    fetch_done: Signal
     indices: Any
     banks: Any
+    sums: Any
+    moved: Any
     bus: Any
     error: Signal
 
     def __init__(self, config: Config) -> None:
         self._config = config
         geometry = config.geometry
+        self._targets = targets(geometry)
         super().__init__(
             {
                 **ports.unit_ports(geometry, Unit.LOAD),
@@ -93,8 +83,11 @@ class Loader(wiring.Component):
                 "fetch": In(stream.Signature(FETCH)),
                 "fetched_valid": Out(1),
                 "fetched": Out(isa.INSTRUCTION_BITS),
-                "fetch_done": Out(1),
-                **{buffer.value: Out(ports.buffer_write(geometry, buffer)) for buffer in TARGETS.values()},
+                **{
+                    buffer.value: Out(ports.buffer_write(geometry, buffer))
+                    for buffer in self._targets.values()
+                },
+                "moved": Out(MOVED),
                 "bus": Out(axi.channels(axi.axi4_signature(config.bus_bits), "ar", "r")),
                 "error": Out(1),
             }
@@ -103,11 +96,11 @@ class Loader(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         geometry = self._config.geometry
-        tag, sizes = _tag_layout(geometry), _word_bytes(geometry)
+        tag, sizes = _tag_layout(geometry), word_bytes(geometry, Unit.LOAD)
         m.submodules.rows = rows = Rows(geometry, Unit.LOAD, tag, sizes)
         m.submodules.reader = reader = Reader(self._config, max(INSTRUCTION_BYTES, *sizes.values()), tag)
         wiring.connect(m, reader.bus, wiring.flipped(self.bus))
-        m.d.comb += self.error.eq(reader.error)
+        m.d.comb += [self.error.eq(reader.error), self.moved.eq(meter(m, rows.o, self._config.bus_bytes))]
         self._feed(m, rows)
         self._arbitrate(m, rows.o, reader.rows)
         self._deliver(m, reader.word)
@@ -122,7 +115,7 @@ class Loader(wiring.Component):
         ]
         m.d.comb += [rows.tag[name].eq(command.instruction[name]) for name in ("opcode", *_PLACEMENT_FIELDS)]
         with m.Switch(command.instruction.opcode):
-            for instruction, buffer in TARGETS.items():
+            for instruction, buffer in self._targets.items():
                 with m.Case(instruction.opcode):
                     m.d.comb += rows.tag.part.eq(command.part[buffer.value])
 
@@ -144,29 +137,35 @@ class Loader(wiring.Component):
             ]
 
     def _deliver(self, m: Module, word: Any) -> None:
-        width = self._config.width
+        geometry, width = self._config.geometry, self._config.width
         loaded = Signal()
         m.d.comb += loaded.eq(word.valid & (word.tag.opcode != _FETCHING))
         contents = register(m, word.data, "contents", word.valid)
         part = register(m, word.tag.part, "part")
 
         # A fetch may come between two rows of a command, so it leaves these counters alone.
-        words = max(len(getattr(self, buffer).address) for buffer in TARGETS.values())
+        words = max(len(getattr(self, buffer).address) for buffer in self._targets.values())
         count = Signal(words)
         with m.If(loaded):
-            m.d.sync += count.eq(Mux(word.last, 0, count + 1))
+            ends_sums = word.ends_row & ports.is_any_of(geometry, word.tag, isa.LOAD_SUMS)
+            m.d.sync += count.eq(Mux(word.last, 0, ports.next_sums_word(geometry, count, ends_sums)))
         address = register(m, count, "address")
 
         operands = _as_operands(contents, width, exponents=True)
         plain = register(m, ports.is_any(word.tag, isa.LOAD_WEIGHTS), "plain")
+        weights = _as_operands(contents, width * geometry.weight_batch, exponents=False)
         formatted: dict[Buffer, Any] = {
             Buffer.OPERANDS: operands,
-            Buffer.BANKS: Mux(plain, _as_operands(contents, width, exponents=False), operands),
+            Buffer.PREVIOUS: operands,
+            Buffer.BANKS: Mux(plain, weights, operands.replicate(geometry.weight_batch)),
         }
+        m.d.comb += self.banks.batch.eq(plain)
+        if geometry.slicing or geometry.sar:
+            m.d.sync += self.sums.scores.eq(ports.is_any_of(geometry, word.tag, isa.LOAD_SCORES))
         addresses = {Buffer.BANKS: self._place_in_banks(m, word, loaded)}
-        for buffer in dict.fromkeys(TARGETS.values()):
+        for buffer in dict.fromkeys(self._targets.values()):
             port = getattr(self, buffer)
-            writers = [instruction for instruction, target in TARGETS.items() if target is buffer]
+            writers = [instruction for instruction, target in self._targets.items() if target is buffer]
             m.d.sync += port.enable.eq(word.valid & ports.is_any(word.tag, *writers))
             m.d.comb += [
                 port.part.eq(part),
@@ -179,7 +178,6 @@ class Loader(wiring.Component):
             writing_last.eq(loaded & word.last),
             self.done.eq(writing_last),
             self.fetched_valid.eq(word.valid & ~loaded),
-            self.fetch_done.eq(word.valid & ~loaded & word.last),
         ]
         m.d.comb += self.fetched.eq(contents[: isa.INSTRUCTION_BITS])
 
@@ -195,13 +193,13 @@ class Loader(wiring.Component):
 
         slot = Signal.like(self.banks.address, name="slot")
 
-        def place(hash_: hashes.Hash) -> None:
-            bank, chosen = hash_(row, exact_log2(self._config.lanes), tag.slot_bits, tag.multiplier)
+        def place(hash_: hashes.Hash, number: Value) -> None:
+            bank, chosen = hash_(number, exact_log2(self._config.lanes), tag.slot_bits, tag.multiplier)
             m.d.sync += [self.banks.bank.eq(bank), slot.eq(chosen)]
 
-        place(hashes.modulo)
+        place(hashes.modulo, row.shift_left(exact_log2(self._config.geometry.weight_batch)))
         with m.If(ports.is_any(tag, isa.LOAD_HASHED)), m.Switch(tag.hash):
             for number, hash_ in enumerate(hashes.HASHES.values()):
                 with m.Case(number):
-                    place(hash_)
+                    place(hash_, row)
         return register(m, first_slot, "first_slot_held") + slot

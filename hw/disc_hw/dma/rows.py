@@ -18,6 +18,20 @@ from disc_hw.parts.pipeline import delay, register
 ROW_BYTES_BITS = isa.UNIT_FIELDS[Unit.LOAD]["row_bytes"]
 WORD_BYTES_BITS = 8
 
+MOVED = data.StructLayout({"bytes": ROW_BYTES_BITS + 1, "traffic": isa.UNIT_FIELDS[Unit.LOAD]["traffic"]})
+"""For the counters: the whole beats of the row that was taken in the last cycle, or 0."""
+
+
+def meter(m: Module, rows: stream.Interface, bus_bytes: int) -> Any:
+    """A `MOVED` for a stream of `row_layout`."""
+    row: Any = rows.payload
+    moved: Any = Signal(MOVED)
+    m.d.sync += moved.bytes.eq(0)
+    with m.If(rows.valid & rows.ready):
+        span = (row.address & bus_bytes - 1) + row.bytes
+        m.d.sync += [moved.bytes.eq((span + bus_bytes - 1) & -bus_bytes), moved.traffic.eq(row.traffic)]
+    return moved
+
 
 def row_layout(tag: ShapeLike) -> data.StructLayout:
     """`bytes` (at least 1) at a bus address, in words of `word_bytes`. `last` ends a command."""
@@ -27,6 +41,7 @@ def row_layout(tag: ShapeLike) -> data.StructLayout:
             "bytes": ROW_BYTES_BITS,
             "word_bytes": WORD_BYTES_BITS,
             "last": 1,
+            "traffic": isa.UNIT_FIELDS[Unit.LOAD]["traffic"],
             "tag": tag,
         }
     )
@@ -104,6 +119,7 @@ class Rows(wiring.Component):
             made.bytes.eq(later(row_bytes, 4, "bytes")),
             made.word_bytes.eq(later(word_bytes, 4, "word_bytes")),
             made.last.eq(later(last, 4, "last")),
+            made.traffic.eq(later(instruction.traffic, 4, "traffic")),
             made.tag.eq(later(Value.cast(self.tag), 4, "tag")),
         ]
         return m

@@ -3,21 +3,24 @@
 from typing import Any
 
 from amaranth import Module, Mux, Signal
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.config import Config
 from disc.isa import instructions as isa
 from disc.isa.buffers import Buffer
 from disc.isa.instructions import Unit
-from disc.numbers.formats import GROUP, GROUP_BYTES, REAL_BYTES
+from disc.isa.words import word_bytes
 from disc_hw import axi, ports
-from disc_hw.dma.rows import Rows
+from disc_hw.dma.rows import MOVED, Rows, meter
 from disc_hw.dma.writer import Writer
+from disc_hw.parts.pipeline import register
+
+_TAG = data.StructLayout({"of_sums": 1, "part": 1, "results_part": 1})
 
 
 class Storer(wiring.Component):
-    """Writes each command's rows from the low bytes of consecutive words of its part of OUT.
+    """Writes each command's rows from the low bytes of consecutive words of its part of OUT, or from SUMS.
 
     Latency: 6 cycles from a command to its first request, 9 to its first beat, and 1 from its last
     response to `done`. Throughput: a request, a word and a beat each cycle. Back-pressure: the bus's.
@@ -28,6 +31,8 @@ class Storer(wiring.Component):
     base: Signal
     indices: Any
     out: Any
+    sums: Any
+    moved: Any
     bus: Any
     error: Signal
 
@@ -40,6 +45,8 @@ class Storer(wiring.Component):
                 "base": In(isa.ADDRESS_BITS),
                 "indices": In(ports.buffer_write(geometry, Buffer.INDICES)),
                 "out": Out(ports.buffer_read(geometry, Buffer.OUT)),
+                **({"sums": Out(ports.sums_read(geometry))} if geometry.slicing else {}),
+                "moved": Out(MOVED),
                 "bus": Out(axi.channels(axi.axi4_signature(config.bus_bits), "aw", "w", "b")),
                 "error": Out(1),
             }
@@ -47,30 +54,44 @@ class Storer(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        elements = self._config.vector_width
-        sizes = {
-            isa.STORE_REALS: elements * REAL_BYTES,
-            isa.STORE_OPERANDS: elements // GROUP * GROUP_BYTES,
-            isa.STORE_BITS: elements // 8,
-        }
-        part = self.out.part.shape()
-        m.submodules.rows = rows = Rows(self._config.geometry, Unit.STORE, part, sizes)
-        m.submodules.writer = writer = Writer(self._config, max(sizes.values()), part)
+        geometry = self._config.geometry
+        sizes = word_bytes(geometry, Unit.STORE)
+        m.submodules.rows = rows = Rows(geometry, Unit.STORE, _TAG, sizes)
+        m.submodules.writer = writer = Writer(self._config, max(sizes.values()), _TAG)
         wiring.connect(m, wiring.flipped(self.command), rows.command)
         wiring.connect(m, wiring.flipped(self.indices), rows.indices)
         wiring.connect(m, rows.o, writer.rows)
         wiring.connect(m, writer.bus, wiring.flipped(self.bus))
 
         command: Any = self.command.payload
+        word, of_sums = writer.word, ports.is_any_of(geometry, command.instruction, isa.STORE_SUMS)
         m.d.comb += [
             rows.base.eq(self.base),
-            rows.tag.eq(command.part.out),
-            self.out.enable.eq(writer.word.enable),
-            self.out.part.eq(writer.word.tag),
-            writer.word.data.eq(self.out.data),
+            rows.tag.of_sums.eq(of_sums),
+            rows.tag.part.eq(Mux(of_sums, command.part.sums, command.part.out)),
+            rows.tag.results_part.eq(command.part.results),
+            self.out.enable.eq(word.enable & ~word.tag.of_sums),
+            self.out.part.eq(word.tag.part),
+            word.data.eq(self.out.data),
+            self.moved.eq(meter(m, rows.o, self._config.bus_bytes)),
             self.done.eq(writer.done),
             self.error.eq(writer.error),
         ]
-        with m.If(writer.word.enable):
-            m.d.sync += self.out.address.eq(Mux(writer.word.last, 0, self.out.address + 1))
+        with m.If(self.out.enable):
+            m.d.sync += self.out.address.eq(Mux(word.last, 0, self.out.address + 1))
+        if geometry.slicing:
+            self._read_sums(m, word)
         return m
+
+    def _read_sums(self, m: Module, word: Any) -> None:
+        sums = self.sums
+        m.d.comb += [
+            sums.enable.eq(word.enable & word.tag.of_sums),
+            sums.part.eq(word.tag.part),
+            sums.results_part.eq(word.tag.results_part),
+        ]
+        with m.If(sums.enable):
+            following = ports.next_sums_word(self._config.geometry, sums.address, word.ends_row)
+            m.d.sync += sums.address.eq(Mux(word.last, 0, following))
+        with m.If(register(m, word.tag.of_sums, "of_sums", word.enable)):
+            m.d.comb += word.data.eq(sums.data)

@@ -37,7 +37,13 @@ class Writer(wiring.Component):
     def __init__(self, config: Config, word_bytes: int, tag: ShapeLike) -> None:
         self._config, self._tag = config, tag
         self._ring = BeatRing(config.bus_bytes, word_bytes)
-        word = {"enable": Out(1), "last": Out(1), "tag": Out(tag), "data": In(8 * word_bytes)}
+        word = {
+            "enable": Out(1),
+            "ends_row": Out(1),
+            "last": Out(1),
+            "tag": Out(tag),
+            "data": In(8 * word_bytes),
+        }
         super().__init__(
             {
                 "rows": In(stream.Signature(row_layout(tag))),
@@ -113,6 +119,7 @@ class Writer(wiring.Component):
             advance.eq(place | ~valid),
             cuts.ready.eq(advance),
             self.word.enable.eq(cuts.valid & advance),
+            self.word.ends_row.eq(cut.ends_row),
             self.word.last.eq(cut.last),
             self.word.tag.eq(cut.tag),
         ]

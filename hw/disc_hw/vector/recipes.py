@@ -82,7 +82,7 @@ RECIPE_LAYOUT = data.StructLayout(
 def _recipes(fields: Any) -> dict[Instruction, dict[str, Any]]:
     """What differs from the first member of each choice, and from LINEAR_LIMIT."""
     value = Mux(fields.from_results, Input.RESULTS, Input.SOURCE)
-    modulate = dict(factor=Factor.FACTOR, offset=Offset.BIAS, route=Route.OPERANDS)
+    modulate = dict(factor=Factor.FACTOR, offset=Offset.BIAS, route=Route.OPERANDS, limit=fields.limit)
     return {
         isa.FINISH: dict(
             value=Input.RESULTS,
@@ -109,6 +109,7 @@ def _recipes(fields: Any) -> dict[Instruction, dict[str, Any]]:
             bias=Bias.UNDECAYED,
             factor=Mux(fields.last, Factor.GAIN, Factor.ONE),
             route=Mux(fields.last, Route.OPERANDS, Route.REALS),
+            limit=fields.limit,
         ),
         isa.COPY: dict(value=value, route=Route.COPIES),
         isa.THRESHOLD: dict(route=Route.MASKS),

@@ -8,6 +8,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.isa.buffers import Geometry
+from disc.isa.instructions import UNIT_FIELDS, Unit
 from disc.numbers import formats, tables
 from disc.numbers.formats import EXPONENT_BIAS, MAX_DECAY, NO_SCORE, REAL_BITS, SCORE_FRACTION_BITS
 from disc_hw.parts.pipeline import delay, register, wire
@@ -28,7 +29,7 @@ _LOOKED_UP = _JOINED + FromInteger.LATENCY + LOOKUP_LATENCY
 class Weigher(wiring.Component):
     """Joins a block's state to a row's `past` (none if `first`), and keeps the row's decay and gain.
 
-    `first` and `log_threshold` hold throughout.
+    The gain is `lower` octaves under the usual one. That, `first` and `log_threshold` hold throughout.
 
     Latency: 11 cycles. Throughput: 1 row a cycle. Back-pressure: none.
     Twins: `golden.attention.weigh`, `gain` and `cutoff`.
@@ -39,6 +40,7 @@ class Weigher(wiring.Component):
     row: Signal
     first: Signal
     log_threshold: Signal
+    lower: Signal
     past: Any
     block: Any
     state: Any
@@ -53,6 +55,7 @@ class Weigher(wiring.Component):
                 "row": In(range(geometry.tile_rows)),
                 "first": In(1),
                 "log_threshold": In(signed(formats.LOG_THRESHOLD_BITS)),
+                "lower": In(UNIT_FIELDS[Unit.VECTOR]["octaves"]),
                 "past": In(ROW_STATE_LAYOUT),
                 "block": In(BLOCK_STATE_LAYOUT),
                 "state": Out(ROW_STATE_LAYOUT),
@@ -69,7 +72,9 @@ class Weigher(wiring.Component):
         real = from_integer(m, total, formats.SUM_SHIFT, "real_total")
         exponent = delay(m, codes.exponent(real), LOOKUP_LATENCY, "exponent")
         reciprocal = look_up(m, formats.encode_reals(tables.RECIPROCAL), codes.mantissa(real), "reciprocals")
-        octaves = formats.TOTAL_GUARD_BITS + formats.ATTENTION_GAIN_SHIFT + EXPONENT_BIAS - exponent
+        octaves = (
+            formats.TOTAL_GUARD_BITS + formats.ATTENTION_GAIN_SHIFT + EXPONENT_BIAS - exponent - self.lower
+        )
         gain = register(m, codes.scaled(m, reciprocal, octaves), "gain")
         self._keep(m, "gain", gain, _LOOKED_UP + 1, self.gains)
 

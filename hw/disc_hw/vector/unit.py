@@ -8,7 +8,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import Out
 
 from disc.isa.buffers import Buffer, Geometry
-from disc.isa.instructions import ROW_COUNT_BITS, Unit
+from disc.isa.instructions import OPCODE_BITS, ROW_COUNT_BITS, Unit
 from disc.numbers.formats import GROUP
 from disc_hw import ports
 from disc_hw.parts.library import Copy
@@ -65,6 +65,8 @@ class VectorUnit(wiring.Component):
     """Groups clipped in this cycle."""
     selected: Signal
     """Pulses for each row that a `list` of moved rows writes."""
+    opcode: Signal
+    """Of the running command, or 0."""
     count: Signal
     """The length of the last list, from its `done`."""
 
@@ -78,6 +80,7 @@ class VectorUnit(wiring.Component):
                 "out": Out(ports.buffer_write(geometry, Buffer.OUT)),
                 "saturations": Out(range(geometry.vector_width // GROUP + 1)),
                 "selected": Out(1),
+                "opcode": Out(OPCODE_BITS),
                 "count": Out(ROW_COUNT_BITS),
             }
         )
@@ -89,7 +92,7 @@ class VectorUnit(wiring.Component):
         m = Module()
         m.submodules.control = control = self._control
         wiring.connect(m, wiring.flipped(self.command), control.command)
-        m.d.comb += self.done.eq(control.done)
+        m.d.comb += [self.done.eq(control.done), self.opcode.eq(Mux(control.busy, self._fields.opcode, 0))]
 
         norm, weigher = NormFactors(self._geometry), Weigher(self._geometry)
         selector, mask_builder = TokenSelector(self._geometry), MaskBuilder(self._geometry.vector_width)
@@ -247,6 +250,7 @@ class VectorUnit(wiring.Component):
             weigher.row.eq(self._at[FETCHED].row),
             weigher.first.eq(self._fields.first),
             weigher.log_threshold.eq(self._fields.log_threshold),
+            weigher.lower.eq(self._fields.octaves),
             weigher.past.eq(state),
             weigher.block.eq(self.block_state.data),
             mask_builder.scores.eq(self.source.data),

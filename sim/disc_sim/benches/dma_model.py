@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 
 from disc.config import Config
 from disc.isa import instructions as isa
-from disc.isa.buffers import Buffer
+from disc.isa.buffers import FETCH_INSTRUCTIONS, Buffer
 from disc.isa.hashes import HASHES, modulo
 from disc.isa.instructions import Instruction, Unit
 from disc.numbers.formats import KEY_BLOCK, ceil_div
 from disc_hw.axi import PAGE_BYTES
-from disc_hw.dma import FETCH_INSTRUCTIONS
 from disc_sim.benches.axi import Window, attach_ram, channels, set_pauses, watch_master
 from disc_sim.benches.bench import Pulses, cycle, parameters, until
 from disc_sim.benches.buffers import BufferModel

@@ -12,11 +12,9 @@ import cocotb
 from cocotb.triggers import ClockCycles, RisingEdge
 
 from disc.isa import instructions as isa
-from disc.isa.buffers import INSTRUCTION_BYTES, Buffer
-from disc.isa.instructions import Instruction, Unit
+from disc.isa.buffers import FETCH_INSTRUCTIONS, INSTRUCTION_BYTES, Buffer
+from disc.isa.instructions import QUEUE_DEPTH, Instruction, Unit
 from disc.isa.registers import Fault
-from disc_hw.control.queues import QUEUE_DEPTH
-from disc_hw.dma import FETCH_INSTRUCTIONS
 from disc_hw.ports import command_layout
 from disc_sim.benches.bench import Pulses, parameters, start, until
 from disc_sim.benches.interpreter import WRAP, Interpreter, Job

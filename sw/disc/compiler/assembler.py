@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from disc.errors import UserError
 from disc.isa import instructions as isa
 from disc.isa.buffers import INSTRUCTION_BYTES
 from disc.isa.instructions import Instruction
@@ -64,11 +65,37 @@ def even_size(total: int, most: int, unit: int = 1) -> int:
 class Assembler:
     def __init__(self) -> None:
         self._code: list[tuple[Instruction, dict[str, int]]] = []
+        self._tables: list[NDArray[np.int64]] = []
+        self.depth = 0
+        """The conditions that enclose what is being emitted."""
         self._free = list(range(isa.REGISTERS - 1, _SECOND_OPERAND, -1))
 
     def assemble(self) -> NDArray[np.uint8]:
-        words = (instruction.encode(**fields) for instruction, fields in self._code)
-        return np.frombuffer(b"".join(word.to_bytes(INSTRUCTION_BYTES, "little") for word in words), np.uint8)
+        """The instructions, then the tables, with an entry in the place of each instruction."""
+        words = bytearray()
+        for instruction, fields in self._code:
+            moved = {"constant": fields["constant"] + len(self._code)} if instruction is isa.LOOKUP else {}
+            words += instruction.encode(**fields | moved).to_bytes(INSTRUCTION_BYTES, "little")
+        tables = [
+            np.stack([table, 0 * table], 1).astype("<u8").view(np.uint8).ravel() for table in self._tables
+        ]
+        program = np.concatenate([np.frombuffer(words, np.uint8), *tables])
+        if len(program) > INSTRUCTION_BYTES << isa.POSITION_BITS:
+            raise UserError(
+                f"a step needs over {2**isa.POSITION_BITS:,} instructions and table entries; "
+                "choose a smaller picture, or a method without SAR"
+            )
+        return program
+
+    def table(self, entries: NDArray[np.int64]) -> int:
+        """Add a table for `look_up`."""
+        self._tables.append(entries)
+        return sum(map(len, self._tables[:-1]))
+
+    def look_up(self, variable: Sum, table: int, index: Value) -> None:
+        self.emit(
+            isa.LOOKUP, result=_register(variable), b=self._held(index, _SECOND_OPERAND), constant=table
+        )
 
     def emit(self, instruction: Instruction, **fields: int) -> None:
         self._code.append((instruction, fields))
@@ -102,8 +129,13 @@ class Assembler:
     @contextmanager
     def unless_below(self, a: Value, b: Value) -> Iterator[None]:
         """What is emitted inside is skipped if a < b."""
+        if isinstance(a, int) and isinstance(b, int) and a >= b:
+            yield
+            return
         branch = self._branch(a, b, 0)
+        self.depth += 1
         yield
+        self.depth -= 1
         branch["constant"] = len(self._code)
 
     @contextmanager
@@ -122,10 +154,10 @@ class Assembler:
             yield counter
             self.assign(counter, counter + 1)
 
-    def spans(self, total: int, size: int, *, ends: bool = False) -> Iterator[Span]:
+    def spans(self, total: int, size: int, *, ends: bool = False, unrolled: bool = False) -> Iterator[Span]:
         """Cut a range into pieces. A short last piece is emitted apart, and so are both ends if `ends`.
 
-        Without `ends`, `first` and `last` say only whether the piece is the whole range.
+        If `unrolled`, all are. Without `ends`, `first` and `last` say only whether the piece is the whole range.
         """
         pieces = ceil_div(total, size)
         if pieces == 1:
@@ -134,7 +166,7 @@ class Assembler:
         if ends:
             yield Span(0, size, last=False)
         last_apart = ends or total % size != 0
-        for index in self.count(int(ends), pieces - last_apart):
+        for index in (range if unrolled else self.count)(int(ends), pieces - last_apart):
             yield Span(index * size, size, first=False, last=False)
         if last_apart:
             start = (pieces - 1) * size

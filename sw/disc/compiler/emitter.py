@@ -1,10 +1,12 @@
 """Tiles of rows, and their transfers between memory and the buffers."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from disc.compiler.assembler import Assembler, Span, Value, even_size
 from disc.compiler.memory import Kind, Matrix
+from disc.compiler.ordering import Ordering, Tokens
 from disc.config import Config
 from disc.isa import instructions as isa
 from disc.isa.instructions import Instruction
@@ -15,15 +17,8 @@ _STORES = {
     Kind.BYTES: isa.STORE_REALS,
     Kind.OPERANDS: isa.STORE_OPERANDS,
     Kind.BITS: isa.STORE_BITS,
+    Kind.SUMS: isa.STORE_SUMS,
 }
-
-
-@dataclass(frozen=True)
-class Tokens:
-    """The rows that an operator runs on: the first `count`, or the first `count` in `listed`."""
-
-    count: Value
-    listed: Matrix | None = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,7 @@ class Rows:
         return Rows(self.start, self.count)
 
 
-def one_row(row: int) -> Rows:
+def one_row(row: Value) -> Rows:
     return Rows(row, 1)
 
 
@@ -49,25 +44,28 @@ class Emitter(Assembler):
         super().__init__()
         self.config = config
         self.geometry = config.geometry
-        self._stored: set[int] = set()
+        self._ordering = Ordering(self)
 
-    def reading(self, *matrices: Matrix) -> None:
-        """Call before an operator's loops: if its sources may still be on their way out, wait for them."""
-        if any(matrix.address in self._stored for matrix in matrices):
-            self.emit(isa.BARRIER)
-            self._stored.clear()
+    def reading(self, *matrices: Matrix, tokens: Tokens | None = None, rows: int = 0) -> None:
+        """Call before an operator's loops: if its sources may still be on their way out, wait for them.
 
-    def row_tiles(self, tokens: Tokens, most: int) -> Iterator[Rows]:
+        Give `tokens` if the next loop takes them in tiles of at most `rows` and reads only a tile's own.
+        """
+        self._ordering.before_reading(matrices, tokens, rows)
+
+    def row_tiles(self, tokens: Tokens, most: int, *, even: bool = True, first: Value = 0) -> Iterator[Rows]:
+        """From row number `first`. Unless `even`, all tiles but the last are full."""
         total = tokens.count
         if isinstance(total, int):
-            most = even_size(total, most)
-            if total == most and tokens.listed is None:
-                yield Rows(0, total)
+            most = even_size(total, most) if even else most
+            if total <= most and tokens.listed is None:
+                with self._ordering.tile(tokens, most, 0):
+                    yield Rows(0, total)
                 return
         with (
-            self.variable(0) as start,
+            self.variable(first) as start,
             self.variable() as count,
-            self.unless_below(total, 1),
+            self.unless_below(total, first + 1),
             self.repeat_while_below(start, total),
         ):
             self.assign_least(count, total, start, most)
@@ -79,7 +77,8 @@ class Emitter(Assembler):
                 ):
                     self.assign(count, (most * 3 + 3) // 4)
                 self.load(isa.LOAD_INDICES, tokens.listed, Rows(start, count))
-            yield Rows(start, count, tokens.listed is not None)
+            with self._ordering.tile(tokens, most, start) if first == 0 else nullcontext():
+                yield Rows(start, count, tokens.listed is not None)
             self.assign(start, start + count)
 
     def column_tiles(self, width: int, *, ends: bool = False) -> Iterator[Span]:
@@ -101,7 +100,7 @@ class Emitter(Assembler):
         self._transfer(instruction, matrix, rows, columns, first_row, fence=not matrix.constant, **fields)
 
     def store(self, matrix: Matrix, rows: Rows, columns: Span | None = None, first_row: Value = 0) -> None:
-        self._stored.add(matrix.address)
+        self._ordering.stored(matrix)
         self._transfer(_STORES[matrix.kind], matrix, rows, columns, first_row)
 
     def vector(self, instruction: Instruction, rows: Rows, columns: Span, **fields: int) -> None:
@@ -124,5 +123,6 @@ class Emitter(Assembler):
             stride=matrix.stride,
             row_bytes=matrix.kind.bytes_of(columns.size),
             indexed=rows.indexed,
+            traffic=matrix.traffic,
             **fields,
         )

@@ -4,12 +4,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from disc.compiler.keys import KeyPlacement
 from disc.compiler.memory import Kind, Matrix, Memory
+from disc.compiler.squares import Squares, plan_squares
+from disc.compiler.tiling import LinearTiling, differences_pay, sums_fit
 from disc.config import Config
 from disc.isa.buffers import INDEX_BYTES, ROW_STATE_BYTES
-from disc.numbers.formats import KEY_BLOCK, ceil_div
+from disc.isa.instructions import Traffic
+from disc.numbers.formats import KEY_BLOCK, ceil_div, round_up
 from disc.operators import (
     Attention,
     GatedAdd,
@@ -34,6 +38,14 @@ class Selection:
 
 
 @dataclass(frozen=True)
+class Carried:
+    """FMDQ's state for a layer: each token's last input, and its exact sums."""
+
+    operands: Matrix
+    sums: Matrix
+
+
+@dataclass(frozen=True)
 class AttentionSpace:
     occupied: dict[int, Matrix]
     """By the number of keys in a block, the mask of the places that hold one."""
@@ -45,10 +57,14 @@ class AttentionSpace:
     """One head's scores, a row for each block and query, kept until the row's total is known."""
     masks: Matrix | None
     """A row for each head, block and query."""
+    squares: Squares | None
 
 
 class Layout:
-    """With `keep`, every result has a place of its own; otherwise one serves many in turn."""
+    """With `keep`, every result has a place of its own; otherwise one serves many in turn.
+
+    A differential layer is `carried` only where that pays, unless `always_differential`.
+    """
 
     def __init__(
         self,
@@ -57,6 +73,7 @@ class Layout:
         heights: Mapping[str, int],
         steps: Collection[Step],
         keep: bool,
+        always_differential: bool,
     ) -> None:
         self.memory = Memory(config.bus_bytes)
         self.tensors: dict[str, Matrix] = {}
@@ -64,11 +81,13 @@ class Layout:
         self.weights: dict[str, Matrix] = {}
         self.columns: dict[str, Matrix] = {}
         """An operator's reals for each column: scale and bias, then what else it needs."""
+        self.carried: dict[str, Carried] = {}
         self.attention: dict[str, AttentionSpace] = {}
         self.selection: Selection | None = None
         self._quantised, self._config, self._heights = quantised, config, heights
         self._caching = any(step.tokens != "all" for step in steps)
-        self._masking = any(step.attention != "full" for step in steps)
+        self._modes = {step.attention for step in steps}
+        self._always_differential = always_differential
 
         graph = quantised.graph
         for name in graph.inputs:
@@ -93,8 +112,8 @@ class Layout:
         if isinstance(operator, SelectTokens):
             if self._caching:
                 rows, width, kind = self._shape(operator.source)
-                lists = (memory.allocate(rows, INDEX_BYTES, Kind.BYTES) for _ in range(2))
-                self.selection = Selection(memory.allocate(rows, width, kind), *lists)
+                lists = (memory.allocate(rows, INDEX_BYTES, Kind.BYTES, Traffic.MASKS) for _ in range(2))
+                self.selection = Selection(memory.allocate(rows, width, kind, Traffic.CACHES), *lists)
             return
         rows, width, kind = self._shape(name)
         if not isinstance(operator, Refill):
@@ -102,7 +121,9 @@ class Layout:
         match operator:
             case Linear():
                 linear = self._quantised.linears[name]
-                self.weights[name] = memory.constant(linear.weight, Kind.BYTES)
+                self.weights[name] = memory.constant(self._interleaved(linear.weight), Kind.BYTES)
+                if operator.differential:
+                    self._carry(name, rows, linear.weight)
                 extra = [] if linear.after_gelu is None else [linear.after_gelu]
                 self.columns[name] = memory.constant(
                     np.stack([linear.scale, linear.bias, *extra]), Kind.REALS
@@ -114,22 +135,46 @@ class Layout:
             case GatedAdd(gated=True):
                 self.columns[name] = memory.for_host(1, width, Kind.REALS)
             case Refill() if self._caching:
-                self.caches[name] = memory.allocate(rows, width, kind)
+                self.caches[name] = memory.allocate(rows, width, kind, Traffic.CACHES)
             case Attention():
                 self.attention[name] = self._attention_space(operator, rows, width // operator.heads)
+
+    def _interleaved(self, weight: NDArray[np.int8]) -> NDArray[np.int8]:
+        """Each batch of rows as one, a word of each in turn."""
+        batch, width = self._config.geometry.weight_batch, self._config.width
+        words = np.pad(weight, ((0, 0), (0, -weight.shape[1] % width))).reshape(
+            len(weight) // batch, batch, -1, width
+        )
+        return words.swapaxes(1, 2).reshape(len(words), -1)
+
+    def _carry(self, name: str, rows: int, weight: NDArray[np.int8]) -> None:
+        config, (width, depth) = self._config, weight.shape
+        pays = self._always_differential or differences_pay(
+            config, LinearTiling(config.geometry, width, depth)
+        )
+        if pays and sums_fit(weight):
+            sums = self.memory.zeros(rows, round_up(width, config.lanes), Kind.SUMS)
+            self.carried[name] = Carried(self.memory.zeros(rows, depth, Kind.OPERANDS), sums)
 
     def _attention_space(self, operator: Attention, queries: int, head_width: int) -> AttentionSpace:
         memory, keys = self.memory, self._heights[operator.key]
         counts = sorted({min(keys, KEY_BLOCK), keys % KEY_BLOCK or KEY_BLOCK})
-        occupied = {n: memory.constant(KeyPlacement(self._config, n).occupied(), Kind.BITS) for n in counts}
+        occupied = {
+            n: memory.constant(KeyPlacement(self._config, n).occupied(), Kind.BITS, Traffic.MASKS)
+            for n in counts
+        }
         states = memory.allocate(operator.heads * queries, ROW_STATE_BYTES, Kind.BYTES, passing=True)
         partial = memory.allocate(queries, head_width, Kind.REALS, passing=True)
-        scores = masks = None
-        if self._masking and operator.maskable:
+        scores = masks = squares = None
+        if operator.maskable and self._modes & {"static", "store", "replay"}:
+            assert operator.blocks is not None
+            storing = bool(self._modes & {"store", "replay"})
+            squares = plan_squares(memory, self._config, operator.blocks, queries, keys, head_width, storing)
+        if operator.maskable and self._modes & {"record", "masked"}:
             rows = ceil_div(keys, KEY_BLOCK) * queries
-            scores = memory.allocate(rows, KEY_BLOCK, Kind.REALS, passing=True)
-            masks = memory.allocate(operator.heads * rows, KEY_BLOCK, Kind.BITS)
+            scores = memory.allocate(rows, KEY_BLOCK, Kind.REALS, Traffic.MASKS, passing=True)
+            masks = memory.allocate(operator.heads * rows, KEY_BLOCK, Kind.BITS, Traffic.MASKS)
         for scratch in (states, partial, scores):
             if scratch:
                 memory.release(scratch)
-        return AttentionSpace(occupied, states, partial, scores, masks)
+        return AttentionSpace(occupied, states, partial, scores, masks, squares)

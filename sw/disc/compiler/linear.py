@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
-from disc.compiler.assembler import Span, even_size
-from disc.compiler.emitter import Emitter, Rows, Tokens, one_row
-from disc.compiler.memory import Kind, Matrix
-from disc.compiler.rowwise import Addition
+from disc.compiler.assembler import Span
+from disc.compiler.emitter import Emitter, Rows, one_row
+from disc.compiler.layout import Carried
+from disc.compiler.memory import Matrix
+from disc.compiler.ordering import Tokens
+from disc.compiler.rowwise import Addition, Refilling, emit_operand_copy
+from disc.compiler.tiling import LinearTiling
 from disc.isa import instructions as isa
-from disc.numbers.formats import ceil_div
-
-_MAX_ROW_BYTES = 2 ** isa.UNIT_FIELDS[isa.Unit.LOAD]["row_bytes"] - 1
+from disc.numbers.formats import ceil_div, round_up
 
 
 @dataclass(frozen=True)
@@ -23,58 +24,94 @@ class LinearLayer:
     results: tuple[Matrix, ...]
     """Each gets the result: the layer's tensor, its cache, both or neither."""
     addition: Addition | None
+    refilling: Refilling | None
+    carried: Carried | None
+    """Given if the layer runs on differences."""
 
 
 def emit_linear(code: Emitter, layer: LinearLayer, tokens: Tokens) -> None:
     """For each tile of rows and of columns, accumulate over the depth, then finish and store."""
-    geometry = code.geometry
-    width, depth = layer.weight.rows, layer.weight.width
-    most_columns = min(geometry.tile_columns, geometry.bank_words * geometry.lanes)
-    tile_columns = even_size(width, most_columns, geometry.result_width)
-    most_chunks = min(
-        geometry.tile_chunks,
-        geometry.bank_words // ceil_div(tile_columns, geometry.lanes),
-        _MAX_ROW_BYTES // Kind.OPERANDS.bytes_of(geometry.width),
-    )
-    tile_depth = even_size(depth, most_chunks * geometry.width, geometry.width)
-    operands_stay = depth <= tile_depth
-    weights_stay = operands_stay and width <= tile_columns
+    _Linear(code, layer).emit(tokens)
 
-    def load_weights(columns: Span, part: Span) -> None:
+
+class _Linear:
+    def __init__(self, code: Emitter, layer: LinearLayer) -> None:
+        self._code, self._layer, self._geometry = code, layer, code.geometry
+        self._tiling = LinearTiling(code.geometry, layer.columns.width, layer.source.width)
+
+    def emit(self, tokens: Tokens) -> None:
+        code, layer, tiling = self._code, self._layer, self._tiling
+        most_rows = self._geometry.sliced_rows if layer.carried else self._geometry.tile_rows
+        if layer.refilling:
+            layer.refilling.emit_surplus(code, tokens)
+        residual = [layer.addition.residual] if layer.addition else []
+        code.reading(layer.source, *residual, tokens=tokens, rows=most_rows)
+        # Weights that stay are told apart by their age, which a loop could not vary.
+        unrolled = tiling.weights_stay
+        for rows in code.row_tiles(tokens, most_rows):
+            age = tiling.weight_tiles
+            for columns in code.spans(tiling.width, tiling.columns, ends=True, unrolled=unrolled):
+                for part in code.spans(tiling.depth, tiling.part, ends=True, unrolled=unrolled):
+                    age -= 1
+                    self._multiply(rows, columns, part, age)
+                    if layer.refilling and part.first:
+                        layer.refilling.emit_beside(code, tokens, rows, columns)
+                if layer.carried:
+                    if columns.last:
+                        emit_operand_copy(code, layer.source, layer.carried.operands, rows)
+                    code.store(layer.carried.sums, rows, self._whole_slots(columns))
+                self._finish(rows, columns)
+
+    def _multiply(self, rows: Rows, columns: Span, part: Span, age: int) -> None:
+        code, layer, geometry = self._code, self._layer, self._geometry
+        stay = self._tiling.weights_stay and age != 0
+        if self._tiling.weights_stay:
+            with code.unless_below(0, rows.start):
+                self._load_weights(columns, part)
+        else:
+            self._load_weights(columns, part)
+        if columns.first or not self._tiling.operands_stay:
+            code.load(isa.LOAD_OPERANDS, layer.source, rows, part)
+            if layer.carried:
+                code.load(isa.LOAD_PREVIOUS, layer.carried.operands, rows, part)
+        if layer.carried and part.first:
+            code.load(isa.LOAD_SUMS, layer.carried.sums, rows, self._whole_slots(columns))
+
+        instruction = isa.SLICED if layer.carried else isa.MATMUL
+        fields = {
+            "chunks": ceil_div(part.size, geometry.width),
+            "slots": ceil_div(columns.size, geometry.lanes),
+            "spare_lanes": -columns.size % geometry.lanes,
+            "spare_width": -part.size % geometry.width,
+            **({} if layer.carried else {"first": part.first, "last": part.last}),
+        }
+        if stay:
+            with code.unless_below(0, rows.start):
+                code.queue(instruction, rows.count, **fields)
+            with code.unless_below(rows.start, 1):
+                code.queue(instruction, rows.count, age=age, **fields)
+        else:
+            code.queue(instruction, rows.count, **fields)
+
+    def _load_weights(self, columns: Span, part: Span) -> None:
+        geometry, batch = self._geometry, self._geometry.weight_batch
+        rows = Rows(columns.start // batch, columns.size // batch)
+        words = Span(part.start * batch, round_up(part.size, geometry.width) * batch)
         slots = ceil_div(columns.size, geometry.lanes)
-        code.load(isa.LOAD_WEIGHTS, layer.weight, Rows(columns.start, columns.size), part, slots=slots)
+        self._code.load(isa.LOAD_WEIGHTS, self._layer.weight, rows, words, slots=slots)
 
-    code.reading(layer.source, *([layer.addition.residual] if layer.addition else []))
-    if weights_stay:
-        load_weights(Span(0, width), Span(0, depth))
-    for rows in code.row_tiles(tokens, geometry.tile_rows):
-        if operands_stay:
-            code.load(isa.LOAD_OPERANDS, layer.source, rows)
-        for columns in code.spans(width, tile_columns):
-            for part in code.spans(depth, tile_depth, ends=True):
-                if not weights_stay:
-                    load_weights(columns, part)
-                if not operands_stay:
-                    code.load(isa.LOAD_OPERANDS, layer.source, rows, part)
-                code.queue(
-                    isa.MATMUL,
-                    rows.count,
-                    chunks=ceil_div(part.size, geometry.width),
-                    slots=ceil_div(columns.size, geometry.lanes),
-                    first=part.first,
-                    last=part.last,
-                )
-            _finish_tile(code, layer, rows, columns)
+    def _whole_slots(self, columns: Span) -> Span:
+        return Span(columns.start, round_up(columns.size, self._geometry.lanes))
 
-
-def _finish_tile(code: Emitter, layer: LinearLayer, rows: Rows, columns: Span) -> None:
-    pitch = ceil_div(columns.size, code.geometry.result_width)
-    for row, load in enumerate((isa.LOAD_SCALE, isa.LOAD_BIAS, isa.LOAD_FACTOR)[: layer.columns.rows]):
-        code.load(load, layer.columns, one_row(row), columns)
-    if layer.addition:
-        layer.addition.emit_tile(code, rows, columns, from_results=True, pitch=pitch)
-    if layer.results:
-        quantising = {} if layer.limit is None else {"quantise": 1, "limit": layer.limit}
-        code.vector(isa.FINISH, rows, columns, pitch=pitch, gelu=layer.gelu, **quantising)
-    for result in layer.results:
-        code.store(result, rows, columns)
+    def _finish(self, rows: Rows, columns: Span) -> None:
+        code, layer, geometry = self._code, self._layer, self._geometry
+        pitch = ceil_div(geometry.tile_columns if layer.carried else columns.size, geometry.result_width)
+        for row, load in enumerate((isa.LOAD_SCALE, isa.LOAD_BIAS, isa.LOAD_FACTOR)[: layer.columns.rows]):
+            code.load(load, layer.columns, one_row(row), columns)
+        if layer.addition:
+            layer.addition.emit_tile(code, rows, columns, from_results=True, pitch=pitch)
+        if layer.results:
+            quantising = {} if layer.limit is None else {"quantise": 1, "limit": layer.limit}
+            code.vector(isa.FINISH, rows, columns, pitch=pitch, gelu=layer.gelu, **quantising)
+        for result in layer.results:
+            code.store(result, rows, columns)

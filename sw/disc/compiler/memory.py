@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disc.compiler.assembler import Value
+from disc.isa.instructions import Traffic
 from disc.numbers import formats
 from disc.numbers.formats import GROUP, GROUP_BYTES, REAL_BYTES, Floats
 
@@ -18,6 +19,7 @@ class Kind(enum.Enum):
     BYTES = GROUP
     OPERANDS = GROUP_BYTES
     REALS = GROUP * REAL_BYTES
+    SUMS = GROUP * formats.CARRIED_BITS // 8
 
     def bytes_of(self, elements: int) -> int:
         return elements * self.value // GROUP
@@ -30,6 +32,7 @@ class Matrix:
     width: int
     kind: Kind
     stride: int
+    traffic: Traffic
     constant: bool = False
     """Only the host writes it, so loading it never has to wait for a store."""
 
@@ -65,27 +68,43 @@ class Memory:
         self.size = 0
         self.constants: list[tuple[Matrix, Floats | NDArray[np.integer]]] = []
         """What the host writes before the first job."""
+        self.zeroed: list[Matrix] = []
+        """What the host clears before a picture's first job."""
         self._alignment = alignment
         self._released: dict[int, list[int]] = {}
 
-    def allocate(self, rows: int, width: int, kind: Kind, *, passing: bool = False) -> Matrix:
+    def allocate(
+        self,
+        rows: int,
+        width: int,
+        kind: Kind,
+        traffic: Traffic = Traffic.ACTIVATIONS,
+        *,
+        passing: bool = False,
+    ) -> Matrix:
         """Only a `passing` matrix, which does not outlive a forward pass, may take released room."""
         row_bytes = kind.bytes_of(width)
         # A row starts on a beat, or if it is shorter than one, does not straddle two.
         stride = formats.round_up(row_bytes, min(self._alignment, 1 << (row_bytes - 1).bit_length()))
         if passing and (released := self._released.get(rows * stride)):
-            return Matrix(released.pop(), rows, width, kind, stride)
+            return Matrix(released.pop(), rows, width, kind, stride, traffic)
         address = self.size
         self.size += formats.round_up(rows * stride, self._alignment)
-        return Matrix(address, rows, width, kind, stride)
+        return Matrix(address, rows, width, kind, stride, traffic)
 
     def release(self, matrix: Matrix) -> None:
         self._released.setdefault(matrix.size, []).append(matrix.address)
 
-    def for_host(self, rows: int, width: int, kind: Kind) -> Matrix:
-        return replace(self.allocate(rows, width, kind), constant=True)
+    def for_host(self, rows: int, width: int, kind: Kind, traffic: Traffic = Traffic.ACTIVATIONS) -> Matrix:
+        return replace(self.allocate(rows, width, kind, traffic), constant=True)
 
-    def constant(self, values: Floats | NDArray[np.integer], kind: Kind) -> Matrix:
-        matrix = self.for_host(values.size // values.shape[-1], values.shape[-1], kind)
+    def zeros(self, rows: int, width: int, kind: Kind) -> Matrix:
+        self.zeroed.append(self.allocate(rows, width, kind, Traffic.CACHES))
+        return self.zeroed[-1]
+
+    def constant(
+        self, values: Floats | NDArray[np.integer], kind: Kind, traffic: Traffic = Traffic.WEIGHTS
+    ) -> Matrix:
+        matrix = self.for_host(values.size // values.shape[-1], values.shape[-1], kind, traffic)
         self.constants.append((matrix, values))
         return matrix

@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disc.compiler import rowwise
-from disc.compiler.attention import AttentionLayer, emit_attention
-from disc.compiler.emitter import Emitter, Tokens
+from disc.compiler.attention import AttentionLayer, FullAttention
+from disc.compiler.emitter import Emitter
 from disc.compiler.layout import Layout
 from disc.compiler.linear import LinearLayer, emit_linear
 from disc.compiler.memory import Kind, Matrix
+from disc.compiler.ordering import Tokens
+from disc.compiler.reuse import StaticAttention
+from disc.compiler.thresholding import MaskedAttention, RecordingAttention
 from disc.config import Config
 from disc.errors import UserError
 from disc.isa import instructions as isa
@@ -21,6 +24,7 @@ from disc.numbers.formats import log_threshold
 from disc.operators import (
     Attention,
     GatedAdd,
+    Graph,
     Linear,
     NormModulate,
     Operator,
@@ -28,6 +32,7 @@ from disc.operators import (
     Refill,
     SelectTokens,
     Step,
+    unneeded,
 )
 from disc.quantisation.parameters import QuantisedGraph
 
@@ -50,12 +55,19 @@ def compile_graph(
     heights: Mapping[str, int],
     steps: Collection[Step],
     keep: bool = False,
+    always_differential: bool = False,
 ) -> Compiled:
-    """`heights` has every tensor's rows. With `keep`, all results can be read after a pass."""
-    layout = Layout(quantised, config, heights, steps, keep)
+    """`heights` has every tensor's rows. With `keep`, all results can be read after a pass.
+
+    With `always_differential`, layers run on differences even where that costs more than it saves.
+    """
+    check_switches(quantised.graph, config, steps)
+    layout = Layout(quantised, config, heights, steps, keep, always_differential)
 
     def place(operators: Sequence[Operator], step: Step) -> int:
-        code = _Translator(quantised, config, layout, step, keep).translate(operators)
+        skipped = unneeded(quantised.graph, step)
+        needed = [operator for operator in operators if operator.name not in skipped]
+        code = _Translator(quantised, config, layout, step, keep).translate(needed)
         return layout.memory.constant(code.reshape(-1, INSTRUCTION_BYTES), Kind.BYTES).address
 
     graph = quantised.graph
@@ -68,6 +80,21 @@ def compile_graph(
             "choose a smaller picture, or a method without masks such as ctr"
         )
     return Compiled(config.id, layout, setup, programs, size)
+
+
+def check_switches(graph: Graph, config: Config, steps: Collection[Step]) -> None:
+    needs = {
+        ("FMDQ", "slicing"): any(
+            isinstance(operator, Linear) and operator.differential for operator in graph.body
+        ),
+        ("SAR", "sar"): any(step.attention in ("static", "store", "replay") for step in steps),
+    }
+    for (technique, switch), needed in needs.items():
+        if needed and not getattr(config, switch):
+            raise UserError(
+                f"{technique} needs `{switch}`, which is off in this configuration; "
+                f"set {switch} = true, or choose another method"
+            )
 
 
 def result_matrix(quantised: QuantisedGraph, layout: Layout, step: Step, name: str) -> Matrix:
@@ -109,14 +136,19 @@ class _Translator:
             case Linear():
                 return self._linear(operator, following, tokens)
             case Attention():
-                emit_attention(code, self._attention_layer(operator), tokens)
+                self._attention(operator).emit(tokens)
             case NormModulate() | Quantise():
                 norm = self._quantised.norms.get(name)
                 rowwise.emit_modulation(
-                    code, sources[0], layout.columns[name], layout.tensors[name], norm, tokens
+                    code,
+                    sources[0],
+                    layout.columns[name],
+                    layout.tensors[name],
+                    norm,
+                    self._limit(name),
+                    tokens,
                 )
             case GatedAdd():
-                code.reading(*sources)
                 rowwise.emit_addition(code, self._addition(operator), sources[1], tokens)
             case Refill():
                 if self._step.tokens != "all":
@@ -174,6 +206,7 @@ class _Translator:
         refill, add = self._fusable(operator, following)
         cache = layout.caches[refill.name] if refill and self._step.tokens != "all" else None
         own = layout.tensors[name] if self._keep or add is None else None
+        addition = add and self._addition(add)
         layer = LinearLayer(
             source=self._matrix(operator.source),
             weight=layout.weights[name],
@@ -181,26 +214,41 @@ class _Translator:
             gelu=operator.gelu is not None,
             limit=self._quantised.encodings[name].limit,
             results=tuple(matrix for matrix in (own, cache) if matrix),
-            addition=add and self._addition(add),
+            addition=addition,
+            refilling=addition
+            and cache
+            and self._reused
+            and rowwise.Refilling(addition, cache, self._reused),
+            carried=layout.carried.get(name),
         )
-        if cache and layer.addition and self._reused:
-            # These rows do not depend on the layer, so they fill the wait for its operands.
-            self._code.reading(layer.addition.residual)
-            rowwise.emit_addition(self._code, layer.addition, cache, self._reused)
         emit_linear(self._code, layer, tokens)
         return (refill is not None) + (add is not None)
 
-    def _attention_layer(self, operator: Attention) -> AttentionLayer:
-        query, key, value = (self._matrix(name) for name in operator.sources)
-        mode = self._step.attention if operator.maskable else "full"
-        return AttentionLayer(
+    def _attention(self, operator: Attention) -> FullAttention:
+        code, name = self._code, operator.name
+        query, key, value = (self._matrix(source) for source in operator.sources)
+        layer = AttentionLayer(
             query=query,
             key=key,
             value=value,
-            result=self._layout.tensors[operator.name],
-            space=self._layout.attention[operator.name],
+            result=self._layout.tensors[name],
+            space=self._layout.attention[name],
             heads=operator.heads,
-            shift=self._quantised.score_shifts[operator.name],
-            masked=mode == "masked",
-            log_threshold=log_threshold(self._step.mask_threshold / key.rows) if mode == "record" else None,
+            shift=self._quantised.score_shifts[name],
+            limit=self._limit(name),
+            octaves=self._quantised.attention_gains.get(name, 0),
         )
+        match mode := self._step.attention if operator.maskable else "full":
+            case "full":
+                return FullAttention(code, layer)
+            case "record":
+                return RecordingAttention(code, layer, log_threshold(self._step.mask_threshold / key.rows))
+            case "masked":
+                return MaskedAttention(code, layer)
+            case "static" | "store" | "replay":
+                return StaticAttention(code, layer, mode)
+
+    def _limit(self, name: str) -> int:
+        limit = self._quantised.encodings[name].limit
+        assert limit is not None
+        return limit

@@ -1,14 +1,16 @@
 """Operators that need only the vector unit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from disc.compiler.assembler import Span, Sum
-from disc.compiler.emitter import Emitter, Rows, Tokens, one_row
+from disc.compiler.assembler import Span, Sum, Value, even_size
+from disc.compiler.emitter import Emitter, Rows, one_row
 from disc.compiler.layout import Selection
-from disc.compiler.memory import Matrix
+from disc.compiler.memory import Kind, Matrix
+from disc.compiler.ordering import Tokens
 from disc.isa import instructions as isa
-from disc.numbers.formats import encode_reals, to_real
+from disc.isa.buffers import MAX_TILE_COLUMNS
+from disc.numbers.formats import GROUP, REAL_BYTES, ceil_div, encode_reals, to_real
 from disc.quantisation.parameters import NormParameters
 
 
@@ -16,9 +18,11 @@ def _code_of(value: float) -> int:
     return int(encode_reals(to_real(value)))
 
 
-def _row_tiles(code: Emitter, tokens: Tokens) -> Iterator[Rows]:
+def _row_tiles(code: Emitter, tokens: Tokens, *sources: Matrix, first: Value = 0) -> Iterator[Rows]:
     # Nothing hides the first tile's load or the last one's store, so small tiles finish sooner.
-    return code.row_tiles(tokens, min(code.geometry.tile_rows, 32))
+    most = min(code.geometry.tile_rows, 32)
+    code.reading(*sources, tokens=tokens if first == 0 else None, rows=most)
+    return code.row_tiles(tokens, most, first=first)
 
 
 @dataclass(frozen=True)
@@ -36,20 +40,62 @@ class Addition:
         code.store(self.result, rows, columns)
 
 
-def emit_addition(code: Emitter, addition: Addition, update: Matrix, tokens: Tokens) -> None:
-    for rows in _row_tiles(code, tokens):
+@dataclass(frozen=True)
+class Refilling:
+    """The addition for the `reused` tokens, from the cache. It runs in the shadow of a linear layer."""
+
+    addition: Addition
+    cache: Matrix
+    reused: Tokens
+
+    SHARE = 2
+    """Tiles of reused tokens beside each tile of computed ones."""
+
+    def emit_surplus(self, code: Emitter, computed: Tokens) -> None:
+        """The tokens for which the layer has no tile to hide behind."""
+        emit_addition(code, self.addition, self.cache, self.reused, first=computed.count * self.SHARE)
+
+    def emit_beside(self, code: Emitter, computed: Tokens, rows: Rows, columns: Span) -> None:
+        assert self.reused.listed and computed.listed
+        with code.variable(rows.start * self.SHARE) as start, code.variable() as count:
+            for _ in code.count(0, self.SHARE):
+                with code.unless_below(self.reused.count, start + 1):
+                    code.assign(count, self.reused.count - start)
+                    with code.unless_below(count, rows.count):
+                        code.assign(count, rows.count)
+                    code.load(isa.LOAD_INDICES, self.reused.listed, Rows(start, count))
+                    code.load(isa.LOAD_SOURCE, self.cache, Rows(start, count, indexed=True), columns)
+                    self.addition.emit_tile(code, Rows(start, count, indexed=True), columns)
+                    code.assign(start, start + count)
+        code.load(isa.LOAD_INDICES, computed.listed, rows.packed)
+
+
+def emit_addition(
+    code: Emitter, addition: Addition, update: Matrix, tokens: Tokens, first: Value = 0
+) -> None:
+    for rows in _row_tiles(code, tokens, addition.residual, update, first=first):
         for columns in code.column_tiles(update.width):
             code.load(isa.LOAD_SOURCE, update, rows, columns)
             addition.emit_tile(code, rows, columns)
 
 
 def emit_copy(code: Emitter, source: Matrix, result: Matrix, tokens: Tokens) -> None:
-    code.reading(source)
-    for rows in _row_tiles(code, tokens):
+    for rows in _row_tiles(code, tokens, source):
         for columns in code.column_tiles(source.width):
             code.load(isa.LOAD_SOURCE, source, rows, columns)
             code.vector(isa.COPY, rows, columns)
             code.store(result, rows, columns)
+
+
+def emit_operand_copy(code: Emitter, source: Matrix, result: Matrix, rows: Rows) -> None:
+    """A tile of at most `sliced_rows` rows of operands, as plain bytes."""
+    geometry, size = code.geometry, source.kind.bytes_of(source.width)
+    source, result = (replace(matrix, kind=Kind.BYTES, width=size) for matrix in (source, result))
+    most = min(geometry.tile // geometry.sliced_rows, MAX_TILE_COLUMNS) * REAL_BYTES
+    for piece in code.spans(size, even_size(size, most, geometry.vector_width * REAL_BYTES)):
+        code.load(isa.LOAD_SOURCE, source, rows, piece)
+        code.queue(isa.COPY, rows.count, groups=ceil_div(piece.size, GROUP * REAL_BYTES))
+        code.store(result, rows, piece)
 
 
 def emit_modulation(
@@ -58,6 +104,7 @@ def emit_modulation(
     modulation: Matrix,
     result: Matrix,
     norm: NormParameters | None,
+    limit: int,
     tokens: Tokens,
 ) -> None:
     """LayerNorm if `norm` is given, then scale, bias and quantisation. A wide row is read twice."""
@@ -67,10 +114,9 @@ def emit_modulation(
         code.load(isa.LOAD_FACTOR, modulation, one_row(0), columns)
         code.load(isa.LOAD_BIAS, modulation, one_row(1), columns)
 
-    code.reading(source)
     if rows_stay:
         load_modulation(None)
-    for rows in _row_tiles(code, tokens):
+    for rows in _row_tiles(code, tokens, source):
         if norm:
             for columns in code.column_tiles(source.width, ends=True):
                 code.load(isa.LOAD_SOURCE, source, rows, columns)
@@ -89,7 +135,7 @@ def emit_modulation(
                 load_modulation(columns)
             if not (norm and rows_stay):
                 code.load(isa.LOAD_SOURCE, source, rows, columns)
-            code.vector(isa.NORMALISE if norm else isa.QUANTISE, rows, columns)
+            code.vector(isa.NORMALISE if norm else isa.QUANTISE, rows, columns, limit=limit)
             code.store(result, rows, columns)
 
 

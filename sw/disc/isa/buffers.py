@@ -24,6 +24,9 @@ MAX_TILE_ROWS = 256
 MAX_TILE_COLUMNS = 1024
 MAX_SHARED_WORDS = 1023
 INSTRUCTION_BYTES = 16
+FETCH_INSTRUCTIONS = 16
+PLANES = 8 // formats.SLICE_BITS
+"""Slices that a multiplier takes in a cycle."""
 _SHORT_HEAD = 32
 
 
@@ -40,6 +43,10 @@ class Buffer(enum.StrEnum):
     ADDEND = enum.auto()
     RESULTS = enum.auto()
     OUT = enum.auto()
+    SUMS = enum.auto()
+    """The accumulators. Unless they are loaded from memory, the array uses both parts as one."""
+    PREVIOUS = enum.auto()
+    PEAKS = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -55,16 +62,25 @@ class Geometry:
     lanes: int
     width: int
     vector_width: int
+    weight_batch: int
+    """Neighbouring banks that a load of weights writes at once."""
     slack: int
+    slicing: bool
+    sar: bool
     tile: int
     """The most elements that one instruction of the array or the vector unit makes."""
     bank_words: int
     bank_parts: int
 
     @staticmethod
-    def smallest(lanes: int, width: int, vector_width: int, slack: int) -> "Geometry":
+    def smallest(
+        lanes: int, width: int, vector_width: int, bus_bytes: int, slack: int, slicing: bool, sar: bool
+    ) -> "Geometry":
         """Room for one query's scores against one block of keys, and for one word of each key."""
-        return Geometry(lanes, width, vector_width, slack, KEY_BLOCK, KEY_BLOCK // lanes, 2)
+        # One part of SUMS must hold those scores for SAR, and a row for each plane for slicing.
+        tile = max(KEY_BLOCK * (1 + sar), 2 * PLANES * max(lanes, vector_width) * slicing)
+        batch = 2 if bus_bytes >= 2 * width else 1
+        return Geometry(lanes, width, vector_width, batch, slack, slicing, sar, tile, KEY_BLOCK // lanes, 2)
 
     def grown_to(self, memory: int) -> "Geometry":
         """The largest tile that leaves the banks a fair share of `memory`; the banks take the rest."""
@@ -106,7 +122,23 @@ class Geometry:
     @property
     def tile_chunks(self) -> int:
         """Words of each operand row that a full tile of weights covers."""
-        return max(self.bank_words * self.lanes // self.tile_columns, 1)
+        most = max(self.bank_words * self.lanes // self.tile_columns, 1)
+        return 1 << most.bit_length() - 1
+
+    @property
+    def sliced_rows(self) -> int:
+        """The rows in one part of SUMS, where `load_sums` puts them `tile_columns` apart."""
+        return self.tile_rows // 2
+
+    def lanes_in_word(self, bits: int) -> int:
+        """The lanes whose accumulators one word of a transfer covers, at so many `bits` each."""
+        return min(self.lanes, self.vector_width * REAL_BITS // bits)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """Those that the device has."""
+        absent = {Buffer.PREVIOUS: not self.slicing, Buffer.PEAKS: not self.sar}
+        return [buffer for buffer in Buffer if not absent.get(buffer)]
 
     @property
     def key_slots(self) -> int:
@@ -131,6 +163,12 @@ class Geometry:
         match buffer:
             case Buffer.OPERANDS:
                 return BufferShape(self.tile_rows * self.tile_chunks, self.operand_bits)
+            case Buffer.PREVIOUS:
+                return BufferShape(self.sliced_rows * self.tile_chunks, self.operand_bits)
+            case Buffer.PEAKS:
+                return BufferShape(min(self.tile_rows, formats.MASK_BLOCK), formats.SCORE_BITS)
+            case Buffer.SUMS:
+                return BufferShape(self.tile // 2, formats.SUM_BITS)
             case Buffer.BANKS:
                 return BufferShape(self.bank_words, self.operand_bits, self.bank_parts)
             case Buffer.KEYS:
@@ -155,9 +193,10 @@ class Geometry:
 
     @property
     def total_bytes(self) -> int:
-        """The buffers, the accumulators, the lanes' queues, the rows' scalars and the instruction cache."""
+        """The buffers, the lanes' queues, the rows' scalars and the instruction cache."""
         job_bits = self.operand_bits + self.key_slots + 32
         queues = self.lanes * self.slack * (job_bits + self.width * self.partial_bits + 40)
         scalars = self.tile_rows * 256
-        others = (self.tile * formats.SUM_BITS + queues + scalars) // 8
-        return sum(map(self.buffer_bytes, Buffer)) + others + self.cached_instructions * INSTRUCTION_BYTES
+        instructions = self.cached_instructions + FETCH_INSTRUCTIONS * self.sar
+        others = (queues + scalars) // 8 + instructions * INSTRUCTION_BYTES
+        return sum(map(self.buffer_bytes, self.buffers)) + others

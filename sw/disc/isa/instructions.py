@@ -1,9 +1,11 @@
 """The instruction set. The assembler, the decoders and the manual all read these definitions."""
 
 import enum
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
-from disc.isa.buffers import INSTRUCTION_BYTES, Buffer
+from disc.isa.buffers import INSTRUCTION_BYTES, Buffer, Geometry
 from disc.numbers import formats
 
 ISA_VERSION = 1
@@ -15,6 +17,9 @@ ADDRESS_BITS = 40
 MULTIPLICAND_BITS = 20
 ROW_COUNT_BITS = 11
 POSITION_BITS = 24
+QUEUE_DEPTH = 8
+
+Switch = Literal["slicing", "sar"]
 
 
 class Unit(enum.StrEnum):
@@ -24,13 +29,32 @@ class Unit(enum.StrEnum):
     STORE = enum.auto()
 
 
+class Traffic(enum.IntEnum):
+    """What a transfer carries. Only the counters care."""
+
+    ACTIVATIONS = 0
+    WEIGHTS = 1
+    CACHES = 2
+    MASKS = 3
+    PROBABILITIES = 4
+
+
 @dataclass(frozen=True)
 class Use:
-    """A buffer that an instruction reads or writes: always, `when` a field is set, or `unless` it is."""
+    """A buffer that an instruction reads or writes: always, `when` a field is set, or `unless` it is.
+
+    A read is of the newest part, or with `whole` of all. A write takes the next part, or with
+    `in_place` the newest.
+    """
 
     buffer: Buffer
     when: str | None = None
     unless: str | None = None
+    whole: bool = False
+    in_place: bool = False
+
+    def applies(self, fields: Mapping[str, int]) -> bool:
+        return bool(fields.get(self.when) if self.when else not fields.get(self.unless or ""))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +68,11 @@ class Instruction:
     summary: str
     reads: tuple[Use, ...] = field(default=())
     writes: tuple[Use, ...] = field(default=())
+    needs: Switch | None = None
+    """The switch of the configuration without which it is illegal."""
+
+    def runs_on(self, geometry: Geometry) -> bool:
+        return self.needs is None or getattr(geometry, self.needs)
 
     def encode(self, **values: int) -> int:
         """Fields that are not given are 0."""
@@ -69,7 +98,7 @@ class Instruction:
 SCALAR_FIELDS = {"a": 4, "b": 4, "result": 4, "factor": ADDRESS_BITS, "constant": ADDRESS_BITS}
 # `rows` and `address` name registers, in the places of `a` and `b`. They are read on joining the queue.
 QUEUED_FIELDS = {"rows": 4, "address": 4}
-_TRANSFER_FIELDS = {**QUEUED_FIELDS, "stride": 24, "row_bytes": 16, "indexed": 1}
+_TRANSFER_FIELDS = {**QUEUED_FIELDS, "stride": 24, "row_bytes": 16, "indexed": 1, "traffic": 3}
 UNIT_FIELDS = {
     Unit.LOAD: {**_TRANSFER_FIELDS, "fence": 1, "slots": 10, "slot_bits": 3, "hash": 3, "multiplier": 8},
     Unit.ARRAY: {
@@ -83,6 +112,8 @@ UNIT_FIELDS = {
         "masked": 1,
         "export": 1,
         "shift": 5,
+        "spare_lanes": 8,
+        "spare_width": 7,
     },
     Unit.VECTOR: {
         **QUEUED_FIELDS,
@@ -96,6 +127,7 @@ UNIT_FIELDS = {
         "quantise": 1,
         "limit": formats.GROUP_EXPONENT_BITS,
         "moved": 1,
+        "octaves": 4,
         "constant": formats.REAL_BITS,
         "inverse_width": formats.REAL_BITS,
         "epsilon": formats.REAL_BITS,
@@ -111,14 +143,20 @@ _Uses = tuple[Use | Buffer, ...]
 
 
 def _define(
-    opcode: int, name: str, unit: Unit | None, summary: str, reads: _Uses = (), writes: _Uses = ()
+    opcode: int,
+    name: str,
+    unit: Unit | None,
+    summary: str,
+    reads: _Uses = (),
+    writes: _Uses = (),
+    needs: Switch | None = None,
 ) -> Instruction:
     def uses(listed: _Uses) -> tuple[Use, ...]:
         return tuple(use if isinstance(use, Use) else Use(use) for use in listed)
 
     assert opcode not in INSTRUCTIONS, f"opcode {opcode} is taken"
     layout = UNIT_FIELDS[unit] if unit else SCALAR_FIELDS
-    INSTRUCTIONS[opcode] = Instruction(name, opcode, unit, layout, summary, uses(reads), uses(writes))
+    INSTRUCTIONS[opcode] = Instruction(name, opcode, unit, layout, summary, uses(reads), uses(writes), needs)
     return INSTRUCTIONS[opcode]
 
 
@@ -127,13 +165,18 @@ COMPUTE = _define(2, "compute", None, "`result` = `a` (its low 20 bits) × `fact
 LIMIT = _define(3, "limit", None, "`result` = min(`a` − `b`, `constant`).")
 BRANCH = _define(4, "branch", None, "If `a` < `b`, go to instruction number `constant`.")
 COUNT = _define(5, "count", None, "Wait for the vector queue; `result` = the length of the last `list`.")
-BARRIER = _define(6, "barrier", None, "The next load with `fence` waits for all stores before it.")
+BARRIER = _define(
+    6, "barrier", None, "The next load with `fence` waits for the stores so far, but the last `constant`."
+)
+LOOKUP = _define(
+    7, "lookup", None, "`result` = the low 40 bits of instruction number `b` + `constant`.", needs="sar"
+)
 
 _INDEXED = Use(Buffer.INDICES, when="indexed")
 
 
-def _load(opcode: int, name: str, buffer: Buffer, summary: str) -> Instruction:
-    return _define(opcode, f"load_{name}", Unit.LOAD, summary, (_INDEXED,), (buffer,))
+def _load(opcode: int, name: str, buffer: Buffer, summary: str, needs: Switch | None = None) -> Instruction:
+    return _define(opcode, f"load_{name}", Unit.LOAD, summary, (_INDEXED,), (buffer,), needs)
 
 
 LOAD_OPERANDS = _load(8, "operands", Buffer.OPERANDS, "Rows of operands.")
@@ -149,14 +192,20 @@ LOAD_BIAS = _load(15, "bias", Buffer.BIAS, "A real for each column.")
 LOAD_FACTOR = _load(16, "factor", Buffer.FACTOR, "A real for each column.")
 LOAD_SOURCE = _load(17, "source", Buffer.SOURCE, "Rows of reals or scores.")
 LOAD_ADDEND = _load(18, "addend", Buffer.ADDEND, "Rows of reals, or a softmax state for each row.")
+LOAD_PREVIOUS = _load(19, "previous", Buffer.PREVIOUS, "Rows of earlier operands.", "slicing")
+LOAD_SUMS = _load(20, "sums", Buffer.SUMS, "Rows of 32-bit sums.", "slicing")
+LOAD_SCORES = _load(21, "scores", Buffer.SUMS, "Scores, as `score_packed` gave them out.", "sar")
+LOAD_PEAKS = _load(22, "peaks", Buffer.PEAKS, "The largest score of each row.", "sar")
 
+_ALL_SUMS = Use(Buffer.SUMS, whole=True)
+_OWN_SUMS = Use(Buffer.SUMS, in_place=True)
 _MASKS = (Buffer.KEYS, Use(Buffer.MASKS, when="masked"))
 MATMUL = _define(
     24,
     "matmul",
     Unit.ARRAY,
     "Add operands × weights to the accumulators, which `first` clears; `last` gives them out as reals.",
-    (Buffer.OPERANDS, Buffer.BANKS),
+    (Buffer.OPERANDS, Buffer.BANKS, _ALL_SUMS),
     (Use(Buffer.RESULTS, when="last"),),
 )
 SCORE = _define(
@@ -164,7 +213,7 @@ SCORE = _define(
     "score",
     Unit.ARRAY,
     "SDDMM: as `matmul`, for kept pairs only. `last` finds each row's peak; `export` gives out the scores.",
-    (Buffer.OPERANDS, Buffer.BANKS, *_MASKS),
+    (Buffer.OPERANDS, Buffer.BANKS, *_MASKS, _ALL_SUMS),
     (Use(Buffer.RESULTS, when="export"),),
 )
 MIX = _define(
@@ -172,8 +221,38 @@ MIX = _define(
     "mix",
     Unit.ARRAY,
     "SpMM: the probabilities of the accumulated scores × values, with each row's peak and total.",
-    (Buffer.BANKS, *_MASKS),
+    (Buffer.BANKS, *_MASKS, _ALL_SUMS),
     (Buffer.RESULTS,),
+)
+SLICED = _define(
+    27,
+    "sliced",
+    Unit.ARRAY,
+    "Add (operands − previous) × weights to the loaded sums, multiplying only the slices that exist.",
+    (Buffer.OPERANDS, Buffer.PREVIOUS, Buffer.BANKS),
+    (_OWN_SUMS,),
+    "slicing",
+)
+SCORE_PACKED = _define(
+    28,
+    "score_packed",
+    Unit.ARRAY,
+    "As `score`, but each lane's kept pairs lie one after another.",
+    SCORE.reads,
+    SCORE.writes,
+    "sar",
+)
+MIX_PACKED = _define(
+    29, "mix_packed", Unit.ARRAY, "`mix` after `score_packed`.", MIX.reads, MIX.writes, "sar"
+)
+REPLAY = _define(
+    30,
+    "replay",
+    Unit.ARRAY,
+    "`mix_packed` of loaded scores and peaks.",
+    (Buffer.BANKS, *_MASKS, Buffer.SUMS, Buffer.PEAKS),
+    MIX.writes,
+    "sar",
 )
 
 
@@ -265,3 +344,17 @@ def _store(opcode: int, name: str, summary: str) -> Instruction:
 STORE_REALS = _store(48, "reals", "Rows of reals or scores; or a state or an index for each row.")
 STORE_OPERANDS = _store(49, "operands", "Rows of operands.")
 STORE_BITS = _store(50, "bits", "Rows of mask bits.")
+STORE_SUMS = _define(
+    51,
+    "store_sums",
+    Unit.STORE,
+    "Rows of 32-bit sums. Also gives them out as reals, in rows of a whole tile's pitch.",
+    (_INDEXED, Use(Buffer.RESULTS, whole=True)),  # the array must not write to the other part meanwhile
+    (_OWN_SUMS, Buffer.RESULTS),
+    "slicing",
+)
+
+
+def instructions_of(geometry: Geometry, unit: Unit | None) -> list[Instruction]:
+    """Those that a device has."""
+    return [each for each in INSTRUCTIONS.values() if each.unit is unit and each.runs_on(geometry)]

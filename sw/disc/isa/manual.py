@@ -7,7 +7,7 @@ from pathlib import Path
 
 from disc.config import PRESETS
 from disc.isa import instructions as isa
-from disc.isa.buffers import Buffer
+from disc.isa.buffers import Buffer, Geometry
 from disc.isa.registers import REGISTER_MAP
 
 
@@ -17,10 +17,11 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _uses(uses: Iterable[isa.Use]) -> str:
-    return ", ".join(
-        use.buffer + (f" if `{use.when}`" if use.when else f" unless `{use.unless}`" if use.unless else "")
-        for use in uses
-    )
+    def describe(use: isa.Use) -> str:
+        condition = f" if `{use.when}`" if use.when else f" unless `{use.unless}`" if use.unless else ""
+        return "all " * use.whole + use.buffer + " in place" * use.in_place + condition
+
+    return ", ".join(map(describe, uses))
 
 
 def _spans(fields: dict[str, int]) -> str:
@@ -31,13 +32,25 @@ def _spans(fields: dict[str, int]) -> str:
     return ", ".join(spans)
 
 
+def _size(geometry: Geometry, buffer: Buffer) -> str:
+    shape = geometry.shape(buffer)
+    return f"{shape.parts} × {shape.words} × {shape.bits}" if buffer in geometry.buffers else ""
+
+
 def tables() -> dict[str, str]:
-    shapes = {buffer: [config.geometry.shape(buffer) for config in PRESETS.values()] for buffer in Buffer}
     return {
         "instructions": _table(
-            ("Opcode", "Name", "Queue", "Effect", "Reads", "Writes"),
+            ("Opcode", "Name", "Queue", "Effect", "Reads", "Writes", "Needs"),
             (
-                (i.opcode, f"`{i.name}`", i.unit or "", i.summary, _uses(i.reads), _uses(i.writes))
+                (
+                    i.opcode,
+                    f"`{i.name}`",
+                    i.unit or "",
+                    i.summary,
+                    _uses(i.reads),
+                    _uses(i.writes),
+                    i.needs or "",
+                )
                 for i in isa.INSTRUCTIONS.values()
             ),
         ),
@@ -47,7 +60,7 @@ def tables() -> dict[str, str]:
         ),
         "buffers": _table(
             ("Buffer", *(f"`{name}`" for name in PRESETS)),
-            ((buffer, *(f"{s.parts} × {s.words} × {s.bits}" for s in row)) for buffer, row in shapes.items()),
+            ((buffer, *(_size(config.geometry, buffer) for config in PRESETS.values())) for buffer in Buffer),
         ),
         "registers": _table(
             ("Offset", "Name", "Bits", "Access", "Meaning"),

@@ -1,0 +1,67 @@
+"""What the multipliers did in each cycle."""
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from disc.isa.buffers import PLANES, Geometry
+from disc.isa.instructions import UNIT_FIELDS, Unit
+from disc_hw.parts.pipeline import register
+from disc_hw.parts.trees import tree
+
+_FIELDS = UNIT_FIELDS[Unit.ARRAY]
+
+
+class Accounts(wiring.Component):
+    """Divides the 2×8-bit products of a `working` cycle into `useful`, `padding` and `imbalance`.
+
+    `multiplied` and `narrow` have a bit for each lane. A narrow word ends in `spare_width` zeros, and
+    the last `spare_lanes` of a `ragged` slot have no column. Those two hold throughout.
+    Latency: 3 cycles. Throughput: 1 a cycle. Back-pressure: none.
+    """
+
+    multiplied: Signal
+    narrow: Signal
+    ragged: Signal
+    planes: Signal
+    spare_lanes: Signal
+    spare_width: Signal
+    working: Signal
+    useful: Signal
+    padding: Signal
+    imbalance: Signal
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        products = range(geometry.lanes * geometry.width * PLANES + 1)
+        super().__init__(
+            {
+                **dict.fromkeys(("multiplied", "narrow"), In(geometry.lanes)),
+                "ragged": In(1),
+                "planes": In(range(PLANES + 1)),
+                **{name: In(_FIELDS[name]) for name in ("spare_lanes", "spare_width")},
+                "working": Out(1),
+                **dict.fromkeys(("useful", "padding", "imbalance"), Out(products)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        lanes, width = self._geometry.lanes, self._geometry.width
+        busy = Signal(range(lanes + 1))
+        m.d.sync += busy.eq(tree(list(self.multiplied)))
+        narrow = register(m, tree(list(self.multiplied & self.narrow)), "narrow_lanes")
+        spare = register(m, Mux(self.ragged, self.spare_lanes, 0)[: len(busy)], "spare")
+        planes = register(m, register(m, self.planes, "planes_1"), "planes_2")
+
+        made, zeros = Signal(range(lanes * width + 1)), Signal(range(lanes * width + 1))
+        spare_width = self.spare_width[: width.bit_length()]
+        m.d.sync += [
+            made.eq(busy * width),
+            zeros.eq(Mux(busy.any(), spare * width + Mux(narrow.any(), narrow - spare, 0) * spare_width, 0)),
+            self.working.eq(made.any()),
+            self.useful.eq((made - zeros) * planes),
+            self.padding.eq(zeros * planes),
+            self.imbalance.eq(Mux(made.any(), lanes * width * PLANES - made * planes, 0)),
+        ]
+        return m

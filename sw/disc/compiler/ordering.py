@@ -1,0 +1,97 @@
+"""Which stores a load has to wait for.
+
+The scoreboard orders the on-chip buffers. In memory, a load is ordered after stores only by a barrier.
+An operator's first tile seldom needs the last tile of the one before, so it can start while that
+tile is still on its way out.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from disc.compiler.assembler import Assembler, Value
+from disc.compiler.memory import Matrix
+from disc.isa import instructions as isa
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The rows that an operator runs on: the first `count`, or the first `count` in `listed`."""
+
+    count: Value
+    listed: Matrix | None = None
+
+
+@dataclass
+class _Tile:
+    """The body of a loop over tiles of at most `rows` of the `tokens`."""
+
+    tokens: Tokens
+    rows: int
+    depth: int
+    stores: int = 0
+    """At least so many are run for each tile."""
+    written: set[int] = field(default_factory=set)
+    written_since: set[int] = field(default_factory=set)
+    """By stores after the loop that belong to no other."""
+
+
+class Ordering:
+    """Matrices are known by their addresses."""
+
+    def __init__(self, code: Assembler) -> None:
+        self._code = code
+        self._unsettled: set[int] = set()
+        self._latest: _Tile | None = None  # the last loop that stored
+        self._open: _Tile | None = None
+        self._overtaking = False  # the next loop's first tile may overtake `_latest`'s last
+
+    def stored(self, matrix: Matrix) -> None:
+        self._unsettled.add(matrix.address)
+        if self._open:
+            self._latest = self._open
+            self._open.written.add(matrix.address)
+            self._open.stores += self._code.depth == self._open.depth
+        elif self._latest:
+            self._latest.written_since.add(matrix.address)
+
+    @contextmanager
+    def tile(self, tokens: Tokens, rows: int, start: Value) -> Iterator[None]:
+        """Wraps the body of a loop over tiles of rows."""
+        overtaking, self._overtaking = self._overtaking, False
+        self._open = tile = _Tile(tokens, rows, self._code.depth)
+        yield
+        self._open = None
+        if overtaking:
+            with self._code.unless_below(0, start):
+                self._barrier(tile.stores)
+
+    def before_reading(self, matrices: tuple[Matrix, ...], tokens: Tokens | None, rows: int) -> None:
+        """With `tokens`, the next loop takes them in tiles of at most `rows`, and reads only a tile's own."""
+        wanted = {matrix.address for matrix in matrices} & self._unsettled
+        latest = self._latest
+        if not wanted:
+            return
+        if latest and not wanted & (latest.written | latest.written_since):
+            self._spare_last_tile(latest, 1)
+            self._unsettled &= latest.written | latest.written_since
+            return
+        if latest and tokens == latest.tokens and not wanted & latest.written_since:
+            self._overtaking = self._spare_last_tile(latest, rows + latest.rows)
+        else:
+            self._barrier(0)
+        self._unsettled.clear()
+
+    def _spare_last_tile(self, latest: _Tile, least: int) -> bool:
+        """Wait for all but the last tile's stores, if its loop had `least` rows. Returns whether it may have."""
+        count = latest.tokens.count
+        if isinstance(count, int):
+            self._barrier(latest.stores * (count >= least))
+            return count >= least
+        self._barrier(latest.stores)
+        with self._code.unless_below(least - 1, count):
+            self._barrier(0)
+        return True
+
+    def _barrier(self, spared: int) -> None:
+        self._code.emit(isa.BARRIER, constant=spared)
