@@ -13,7 +13,17 @@ from disc.backend import Branch, Observer
 from disc.errors import UserError
 from disc.interpreter import Interpreter, PackedMask, Result, pack, unpack
 from disc.numbers.formats import Floats, ceil_div
-from disc.operators import Attention, GatedAdd, Graph, Linear, NormModulate, Operator, Quantise, Step
+from disc.operators import (
+    Attention,
+    Forecast,
+    GatedAdd,
+    Graph,
+    Linear,
+    NormModulate,
+    Operator,
+    Quantise,
+    Step,
+)
 from disc.quantisation.parameters import Encoding
 from disc.quantisation.quantiser import encode
 from disc.quantisation.statistics import Statistics
@@ -123,6 +133,10 @@ class _FloatArithmetic:
                 return Result(
                     x + (conditioning[operator.name] * sources[1] if operator.gated else sources[1])
                 )
+            case Forecast():
+                fresh, newer, older = conditioning[operator.name]
+                past = x * newer + sources[1] * older
+                return Result(past + sources[2] * fresh if sources[2:] else past)
             case Attention():
                 return _attend(sources, operator.heads, kept, mask_threshold)
         raise UserError(f"the float backend has no operator {type(operator).__name__} ({operator.name})")

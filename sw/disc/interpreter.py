@@ -17,6 +17,7 @@ from disc.operators import (
     PATCHES,
     SAR_MODES,
     Attention,
+    Forecast,
     Graph,
     Linear,
     Operator,
@@ -89,7 +90,10 @@ class Arithmetic(Protocol):
         kept: PackedMask | None,
         mask_threshold: float | None,
     ) -> Result:
-        """Any operator but SelectTokens and Refill. Attention records a mask if given a threshold."""
+        """Any operator but SelectTokens and Refill. Attention records a mask if given a threshold.
+
+        Forecast's sources are `newer`, `older` and, if it ran, `source`.
+        """
         ...
 
 
@@ -112,17 +116,23 @@ class Interpreter:
         modes = {step.tokens for step in steps} | {step.attention for step in steps}
         self._constants = {name: arithmetic.from_model(name, rows) for name, rows in inputs.items()}
         self._previous: Matrix = None
+        self._random = np.random.default_rng(0)  # the same in every branch
         self._partial = {operator.name for operator in graph.body if operator.skips_reused}
         self._last_reader = {name: operator for operator in graph.body for name in operator.sources}
         # Caches and masks are written now, so that the next branch's memory check sees them.
         self._caches: dict[str, Matrix] = {}
         self._masks: dict[str, PackedMask] = {}
         self._stored: dict[str, list[Matrix]] = {}  # Q and K stand in for SAR's probabilities
+        self._history: list[Matrix] = []  # Forecast's `newer` and `older`
         self._last_inputs: dict[str, Floats] = {}
         widths, heights = work.widths(graph), work.heights(graph, tokens, inputs)
         self._heights = heights
         for operator in graph.body:
             name = operator.name
+            if isinstance(operator, Forecast):
+                self._history = [
+                    arithmetic.from_model(name, np.zeros((tokens, widths[name]), np.float32))
+                ] * 2
             if isinstance(operator, Refill) and "renew" in modes:
                 self._caches[name] = arithmetic.from_model(name, np.zeros((tokens, widths[name]), np.float32))
             if isinstance(operator, Attention) and operator.maskable and "record" in modes:
@@ -140,10 +150,14 @@ class Interpreter:
         tensors = self._constants | {PATCHES: self._arithmetic.from_model(PATCHES, patches)}
         computed = None  # all tokens
         for operator in self._graph.body:
-            if isinstance(operator, SelectTokens):
-                computed = self._select(tensors[operator.source], step)
+            if operator.name in skipped:
                 continue
-            if operator.name not in skipped:
+            if isinstance(operator, SelectTokens):
+                computed = self._select(operator, tensors[operator.source], step)
+                continue
+            if isinstance(operator, Forecast):
+                self._forecast(operator, tensors, vectors, step)
+            else:
                 self._run(operator, tensors, vectors, step, computed, counts)
             for name in operator.sources:
                 if self._last_reader[name] is operator:
@@ -152,17 +166,36 @@ class Interpreter:
         last = self._graph.body[-1].name
         output = self._arithmetic.to_model(last, tensors[last]).astype(np.float32)
         tokens = self._tokens if computed is None else len(computed)
-        return Pass(output, tokens, counts.pairs_kept, counts.saturations, widths=counts.widths)
+        return Pass(
+            output,
+            0 if step.forecast else tokens,
+            counts.pairs_kept,
+            counts.saturations,
+            widths=counts.widths,
+        )
 
     def close(self) -> None:
         for store in (self._constants, self._caches, self._masks, self._stored, self._last_inputs):
             store.clear()
 
-    def _select(self, current: Matrix, step: Step) -> Integers | None:
+    def _select(self, operator: SelectTokens, current: Matrix, step: Step) -> Integers | None:
         previous, self._previous = self._previous, current
         if step.tokens != "reuse":
             return None
+        if operator.random_reuse is not None:
+            return np.sort(
+                self._random.permutation(self._tokens)[round(operator.random_reuse * self._tokens) :]
+            )
         return np.flatnonzero(self._arithmetic.moved(current, previous, step.token_threshold))
+
+    def _forecast(
+        self, operator: Forecast, tensors: dict[str, Matrix], vectors: Mapping[str, Matrix], step: Step
+    ) -> None:
+        name, fresh = operator.name, [] if step.forecast else [tensors[operator.source]]
+        tensors[name] = self._arithmetic.apply(operator, self._history + fresh, vectors, None, None).values
+        self._history = (fresh + self._history)[:2]
+        if self._observer:
+            self._observer(name, self._arithmetic.to_model(name, tensors[name]), np.arange(self._tokens))
 
     def _run(
         self,

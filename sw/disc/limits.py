@@ -10,7 +10,18 @@ from disc import work
 from disc.errors import UserError
 from disc.numbers import formats
 from disc.numbers.formats import Floats
-from disc.operators import PATCHES, SAR_MODES, Attention, Graph, Linear, NormModulate, Refill, Step, unneeded
+from disc.operators import (
+    FORECAST,
+    PATCHES,
+    SAR_MODES,
+    Attention,
+    Graph,
+    Linear,
+    NormModulate,
+    Refill,
+    Step,
+    unneeded,
+)
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -36,6 +47,8 @@ def check_sizes(
     """The part of `check` that can precede SAR's profiling."""
     check_tokens(tokens)
     for step in steps:
+        if step.forecast and (step != Step(forecast=True) or graph.body[-1].name != FORECAST):
+            raise UserError("a forecast step takes no other option, and a graph that ends in a Forecast")
         if step.attention in SAR_MODES and step.tokens != "all":
             raise UserError("SAR needs every token's probabilities; use it without CTR")
         if graph.paper_groups and step.tokens == "reuse":
@@ -86,6 +99,8 @@ class PassOrder:
         keeps_old_rows = step.attention == "masked" or (step.attention, step.tokens) == ("record", "reuse")
         if keeps_old_rows and "record" not in self._done:
             raise UserError("a step needs masks before any has recorded them; start with a dense step")
+        if step.forecast and not self._done:
+            raise UserError("a step forecasts before any has run the model; start with a dense step")
         if step.attention == "replay" and "store" not in self._done:
             raise UserError("a step replays probabilities before any has stored them; start with a store")
         self._done |= {step.tokens, step.attention}

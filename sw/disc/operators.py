@@ -14,6 +14,9 @@ from disc.numbers.formats import Floats
 PATCHES = "patches"
 """The input that changes at every step: the latent, a patch in each row."""
 
+FORECAST = "forecast"
+"""The name of a graph's `Forecast`."""
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Operator:
@@ -39,6 +42,9 @@ class Unary(Operator):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SelectTokens(Unary):
     """Decide which tokens this step computes, from how far `source` moved. It has no result."""
+
+    random_reuse: float | None = None
+    """A baseline, which only `float` offers: this share of the tokens is reused, chosen at random."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -106,6 +112,20 @@ class GatedAdd(Operator):
         return (self.residual, self.update)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Forecast(Unary):
+    """The body's last operator, if any: a weighted sum of `source` and its last two values.
+
+    It keeps those as `newer` and `older`, which are zero at first. The conditioning has a row of weights for
+    each of `source`, `newer` and `older`. On reals, every product and sum is rounded, in this order:
+
+        result = add(multiply(newer, rows[1]), multiply(older, rows[2]))
+        if not step.forecast:
+            result = add(result, multiply(source, rows[0]))
+            older, newer = newer, source
+    """
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """A denoiser, for any number of tokens."""
@@ -138,12 +158,16 @@ class Step:
     """
     mask_threshold: float = 0.0
     """For `record`: the least probability that is kept, in units of 1 / keys."""
+    forecast: bool = False
+    """Only the graph's `Forecast` runs, and no token counts as computed. It takes no other option."""
 
 
 SAR_MODES = ("static", "store", "replay")
 
 
 def unneeded(graph: Graph, step: Step) -> set[str]:
-    """The operators that a step does not run at all: on `replay`, self-attention's queries and keys."""
+    """The operators that a step does not run at all. On `replay`, self-attention's queries and keys."""
+    if step.forecast:
+        return {op.name for op in graph.body if not isinstance(op, Forecast)}
     attentions = [op for op in graph.body if isinstance(op, Attention) and op.maskable]
     return {name for op in attentions for name in (op.query, op.key) if step.attention == "replay"}

@@ -17,6 +17,8 @@ def print_figures(figures: Mapping[str, Any]) -> None:
     rows["MACs executed"] = f"{executed:,} ({executed / dense:.1%} of dense)"
     rows["tokens reused"] = f"{figures['tokens_reused']:.1%}"
     rows["attention sparsity"] = f"{figures['attention_sparsity']:.1%}"
+    if figures["steps_forecast"]:
+        rows["steps forecast"] = f"{figures['steps_forecast']:,}"
     if "mean_width" in figures:
         rows["mean width"] = (
             f"{figures['mean_width']:.2f} bits in {len(figures['widths'])} differential layers"

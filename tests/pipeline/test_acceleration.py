@@ -73,6 +73,14 @@ def test_dstar_follows_the_pictures_size():
     np.testing.assert_array_equal(draw_text(pipe, size=(24, 32)), first)
 
 
+def test_fast_forecasts_every_row_of_a_batch_by_itself():
+    scheduler = diffusers.DDIMScheduler(prediction_type="v_prediction")
+    pipe = disc.accelerate(pixart_pipe(scheduler=scheduler), method="fast", settings={"fast.passes": 4})
+    both = draw_text(pipe, (0, 1), steps=8)
+    assert disc.report(pipe)["steps_forecast"] == 4
+    np.testing.assert_array_equal(draw_text(pipe, (1,), steps=8), both[1:])
+
+
 def test_a_pipeline_gives_the_commands_bits(tmp_path):
     pipe = diffusers.PixArtSigmaPipeline.from_pretrained(folders.save_pixart(tmp_path))
     disc.accelerate(pipe, method="disc", backend="golden", settings=SPARSE)

@@ -11,7 +11,17 @@ from disc.golden import attention, vector
 from disc.interpreter import Interpreter, PackedMask, Result, pack, unpack
 from disc.numbers import formats
 from disc.numbers.formats import Floats, ceil_div
-from disc.operators import Attention, GatedAdd, Graph, Linear, NormModulate, Operator, Quantise, Step
+from disc.operators import (
+    Attention,
+    Forecast,
+    GatedAdd,
+    Graph,
+    Linear,
+    NormModulate,
+    Operator,
+    Quantise,
+    Step,
+)
 from disc.quantisation.parameters import LinearParameters, NormParameters, QuantisedGraph
 
 # Work is cut into slices of rows, which bounds memory and stays in the processor's cache.
@@ -44,7 +54,7 @@ def apply(
 ) -> Result:
     """Run one operator, other than SelectTokens and Refill, on arrays in the device's format.
 
-    `sources` follow `operator.sources`, and `conditioning` is from `QuantisedGraph.conditioning`.
+    `sources` are as for `Arithmetic.apply`, and `conditioning` is from `QuantisedGraph.conditioning`.
     Attention computes the `kept` pairs, or all; given a threshold in units of 1 / keys, it records a mask.
     """
     name, x = operator.name, sources[0]
@@ -66,6 +76,10 @@ def apply(
             return _by_rows(
                 lambda rows: Result(vector.add(x[rows], vector.multiply(update[rows], gate))), x.shape
             )
+        case Forecast():
+            fresh, newer, older = vectors[name]
+            past = vector.add(vector.multiply(x, newer), vector.multiply(sources[1], older))
+            return Result(vector.add(past, vector.multiply(sources[2], fresh)) if sources[2:] else past)
         case Attention():
             return _attend(quantised, operator, sources, kept, mask_threshold)
     raise UserError(f"the golden backend has no operator {type(operator).__name__} ({name})")

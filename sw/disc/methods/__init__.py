@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from disc.errors import UserError, unknown
-from disc.methods import ctr, disc, fmdq, sar, st
+from disc.methods import ctr, disc, fast, fmdq, random_reuse, sar, st
 from disc.methods.recipe import Recipe, Values
 from disc.operators import Graph, Step
 from disc.settings import read_toml
@@ -22,9 +22,11 @@ METHODS = {
     "fmdq": fmdq.added_to(Recipe()),
     "sar": sar.RECIPE,
     "dstar": fmdq.added_to(sar.RECIPE),
+    "fast": fast.RECIPE,
     "ctr+fmdq": fmdq.added_to(ctr.RECIPE),
     "st+fmdq": fmdq.added_to(st.RECIPE),
     "disc+fmdq": fmdq.added_to(disc.RECIPE),
+    "random": random_reuse.RECIPE,
 }
 FILE_VERSION = 1
 
@@ -41,6 +43,11 @@ class Method:
     def transform(self, graph: Graph) -> Graph:
         """The graph that it runs, but for SAR's masks: `disc.pipeline.profiling.graph_for` adds those."""
         return METHODS[self.name].transform(self.values, graph)
+
+    @property
+    def forecasts(self) -> bool:
+        """Whether its graph ends in a `Forecast`."""
+        return fast.PASSES in METHODS[self.name].settings
 
     @property
     def profiled(self) -> bool:

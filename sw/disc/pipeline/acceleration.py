@@ -20,6 +20,7 @@ from disc.methods import Method, load_method
 from disc.pipeline.backends import BACKENDS, Backends
 from disc.pipeline.branches import Branches
 from disc.pipeline.digests import describe, digest_module
+from disc.pipeline.forecasting import blends
 from disc.pipeline.loading import TEXT_TOKENS, Model
 from disc.pipeline.notices import warn
 from disc.pipeline.profiling import graph_for
@@ -168,7 +169,9 @@ class _Forward:
         ahead = timesteps[timesteps.index(timestep) :] if timestep in timesteps else [timestep]
         size = (shape[-2], shape[-1])
         model, backend = self._prepare(size, getattr(self._pipe.scheduler, "num_inference_steps", None) or 1)
-        self.branches = Branches(model.denoiser, backend, conditions, size, self._method.plan(len(ahead)))
+        plan = self._method.plan(len(ahead))
+        weights = blends(self._pipe.scheduler, ahead, plan) if self._method.forecasts else []
+        self.branches = Branches(model.denoiser, backend, conditions, size, plan, blends=weights)
         self._schedule, self._subject, self._ahead = schedule, subject, ahead
         return self.branches
 

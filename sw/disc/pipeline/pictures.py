@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from disc import limits
-from disc.backend import Backend
+from disc.backend import Backend, Observer
 from disc.demos import DEMOS
 from disc.errors import UserError
 from disc.families import Condition
@@ -14,6 +14,7 @@ from disc.methods import Method
 from disc.numbers.formats import Floats
 from disc.operators import Graph, Step
 from disc.pipeline.branches import Branches
+from disc.pipeline.forecasting import blends
 from disc.pipeline.loading import Model
 from disc.pipeline.notices import progress
 from disc.pipeline.profiling import graph_for
@@ -57,6 +58,7 @@ class Picture:
         tokens = denoiser.tokens(*self.size)
         self.timesteps = self.sampler().timesteps
         self.plan: list[Step] = request.method.plan(len(self.timesteps))
+        self.blends = blends(model.scheduler, self.timesteps, self.plan) if request.method.forecasts else []
         self.conditions = [replace(each, resolution=self.pixels) for each in self._conditions()]
         """The subject, and with guidance the null condition."""
         graph = request.method.transform(denoiser.graph)
@@ -88,11 +90,16 @@ class Picture:
     def sampler(self) -> Sampler:
         return Sampler(self.model.scheduler, self.request.steps)
 
+    def branches(self, backend: Backend, observer: Observer | None = None) -> Branches:
+        return Branches(
+            self.model.denoiser, backend, self.conditions, self.size, self.plan, observer, self.blends
+        )
+
     def draw(self, backend: Backend, label: str) -> tuple[Floats, Tally]:
         """The final latent, (1, C, H, W), and what it took. `label` names the progress bar."""
         count = len(self.conditions)
         with (
-            Branches(self.model.denoiser, backend, self.conditions, self.size, self.plan) as branches,
+            self.branches(backend) as branches,
             progress(label, len(self.plan)) as bar,
         ):
 

@@ -24,6 +24,7 @@ class Tally:
     saturations: int = 0
     counters: Counter[str] = field(default_factory=Counter)
     steps: int = 0
+    forecast_steps: set[int] = field(default_factory=set)
     differential_macs: Counter[tuple[str, int]] = field(default_factory=Counter)
     """By layer and step, at full width."""
     differential_bits: Counter[tuple[str, int]] = field(default_factory=Counter)
@@ -34,6 +35,8 @@ class Tally:
         first, self.steps = index == 0, index + 1
         self.macs_dense += work.dense + first * work.setup
         self.macs_executed += work.executed(step, done) + first * work.setup
+        if step.forecast:
+            self.forecast_steps.add(index)
         if step.tokens == "reuse":
             self.tokens_offered += tokens
             self.tokens_reused += tokens - done.tokens_computed
@@ -61,6 +64,7 @@ class Tally:
             "macs_executed": int(self.macs_executed),
             "tokens_reused": _share(self.tokens_reused, self.tokens_offered),
             "attention_sparsity": _share(self.pairs_offered - self.pairs_kept, self.pairs_offered),
+            "steps_forecast": len(self.forecast_steps),
             "saturations": int(self.saturations),
         }
         if self.differential_macs:

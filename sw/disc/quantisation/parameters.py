@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disc.numbers.formats import Floats, to_real
-from disc.operators import GatedAdd, Graph, NormModulate
+from disc.operators import Forecast, GatedAdd, Graph, NormModulate
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,12 +74,12 @@ class QuantisedGraph:
         return encoding.spread(np.stack([scale * encoding.scale, (bias - encoding.offset) * encoding.scale]))
 
     def conditioning(self, vectors: Mapping[str, Floats]) -> dict[str, Floats]:
-        """A step's conditioning as the device takes it: two rows for a norm, one for a gate."""
+        """A step's conditioning as the device takes it: rows for norms, gates and a forecast."""
         encoded: dict[str, Floats] = {}
         for operator in self.graph.body:
             name = operator.name
             if isinstance(operator, NormModulate):
                 encoded[name] = self.modulation(name, *vectors[name])
-            elif isinstance(operator, GatedAdd) and operator.gated:
+            elif isinstance(operator, Forecast) or (isinstance(operator, GatedAdd) and operator.gated):
                 encoded[name] = self.encodings[name].spread(vectors[name])
         return encoded

@@ -8,7 +8,7 @@ from disc import limits, work
 from disc.errors import UserError
 from disc.numbers import formats
 from disc.numbers.formats import GROUP, INT8_MAX, round_up, to_real
-from disc.operators import Attention, Graph, Linear, NormModulate, Operator, Quantise, SelectTokens
+from disc.operators import FORECAST, Attention, Graph, Linear, NormModulate, Operator, Quantise, SelectTokens
 from disc.quantisation import scales
 from disc.quantisation.parameters import Encoding, LinearParameters, NormParameters, QuantisedGraph
 from disc.quantisation.statistics import Channels, Statistics, Vector
@@ -30,6 +30,8 @@ class Encoded:
 def quantise(graph: Graph, statistics: Statistics) -> QuantisedGraph:
     if graph.paper_groups:
         raise UserError("only floats offer fmdq.groups=paper; use the float backend, or fmdq.groups=hardware")
+    if any(isinstance(op, SelectTokens) and op.random_reuse is not None for op in graph.body):
+        raise UserError("the device cannot choose tokens at random; use the float backend, or method ctr")
     encoded, widths = encode(graph, statistics), work.widths(graph)
     linears: dict[str, LinearParameters] = {}
     norms: dict[str, NormParameters] = {}
@@ -53,7 +55,7 @@ def encode(graph: Graph, statistics: Statistics) -> Encoded:
     _check_coarse(operators, graph.coarse)
     widths = work.widths(graph)
     names = [*graph.inputs, *(operator.name for operator in operators)]
-    channels = {name: Channels.load(statistics, name, widths[name]) for name in names}
+    channels = {name: Channels.load(statistics, name, widths[name]) for name in names if name != FORECAST}
     linears = {operator.name: operator for operator in operators if isinstance(operator, Linear)}
 
     encodings = {name: _encoding(np.ones(widths[name]), 0.0, None) for name in names}

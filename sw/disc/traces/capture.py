@@ -10,12 +10,11 @@ from disc import limits, work
 from disc.errors import UserError
 from disc.float_backend import FloatBackend
 from disc.numbers.formats import Floats, Integers
-from disc.pipeline.branches import Branches
 from disc.pipeline.calibration import statistics
 from disc.pipeline.notices import progress
 from disc.pipeline.pictures import Picture
 from disc.traces.blocks import blocks_of, cut
-from disc.traces.format import Block, Trace, Visit, with_preludes
+from disc.traces.format import Block, Trace, Visit, running_steps, with_preludes
 
 _COPIES_IN_MEMORY = 3  # the arrays, and two of the file's bytes while it is made
 
@@ -34,6 +33,10 @@ def capture(picture: Picture, blocks: Sequence[int], steps: Sequence[int], devic
         )
     if max(steps) >= len(plan):
         raise UserError(f"the run has no step {max(steps)}; choose --at-steps from 0 to {len(plan) - 1}")
+    if forecast := [at for at in steps if plan[at].forecast]:
+        raise UserError(
+            f"step {forecast[0]} is forecast and runs no block; choose --at-steps from {running_steps(plan)}"
+        )
     if picture.graph.paper_groups:
         raise UserError("the device cannot replay fmdq.groups=paper; use fmdq.groups=hardware")
     needed = with_preludes(plan, steps, bool(picture.graph.coarse))
@@ -91,7 +94,7 @@ def _record(
 
     passes = max(steps) + 1
     with (
-        Branches(denoiser, backend, picture.conditions, picture.size, picture.plan, observe) as branches,
+        picture.branches(backend, observe) as branches,
         progress(f"capturing on {device}", passes) as bar,
     ):
         picture.sampler().run(predict, picture.shape, picture.request.seed, picture.guidance, passes)

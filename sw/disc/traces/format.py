@@ -56,13 +56,21 @@ class Trace:
     blocks: tuple[Block, ...]
 
 
+def running_steps(plan: Sequence[Step]) -> list[int]:
+    """Those that run the blocks."""
+    return [index for index, step in enumerate(plan) if not step.forecast]
+
+
 def with_preludes(plan: Sequence[Step], chosen: Iterable[int], differential: bool) -> list[int]:
     """The chosen steps, and before a sparse one every step since the dense one that filled its caches.
 
-    A `differential` graph's work also depends on the step before.
+    A `differential` graph's work also depends on the running step before.
     """
     needed: set[int] = set()
-    for index in {max(at - back, 0) for at in chosen for back in range(1 + differential)}:
+    running = running_steps(plan)
+    for index in {
+        running[max(running.index(at) - back, 0)] for at in chosen for back in range(1 + differential)
+    }:
         needed.add(index)
         while plan[index].tokens == "reuse" or plan[index].attention in ("masked", "replay"):
             index -= 1

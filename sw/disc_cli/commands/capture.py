@@ -11,10 +11,13 @@ def run(options: Namespace) -> int:
     picture = prepare(options)
 
     from disc.traces.capture import best_device, capture
-    from disc.traces.format import encode_trace
+    from disc.traces.format import encode_trace, running_steps
 
-    count = len(picture.plan)
-    blocks, steps = options.layers or [0], options.at_steps or sorted({0, count // 2, count - 1})
+    running = running_steps(picture.plan)
+    blocks, steps = (
+        options.layers or [0],
+        options.at_steps or sorted({0, running[len(running) // 2], running[-1]}),
+    )
     content = encode_trace(capture(picture, blocks, steps, best_device()))
     write_files({options.output: content})
     print(f"wrote {options.output}: blocks {blocks} at steps {steps}, {len(content) / 1e6:.1f} MB")

@@ -1,0 +1,20 @@
+"""A baseline for CTR, in floats only: the same schedule and caches, with tokens chosen at random."""
+
+from dataclasses import replace
+
+from disc.methods import ctr
+from disc.methods.recipe import PERIOD, Recipe, Setting, Values
+from disc.operators import Graph, SelectTokens
+
+REUSED = Setting("random.reused", least=0, most=1)
+
+DEFAULT_REUSED = 0.5
+
+
+def transform(values: Values, graph: Graph) -> Graph:
+    share = values.get(REUSED.key, DEFAULT_REUSED)
+    body = (replace(op, random_reuse=share) if isinstance(op, SelectTokens) else op for op in graph.body)
+    return replace(graph, body=tuple(body))
+
+
+RECIPE = Recipe((PERIOD, REUSED), ctr.step, transform)
