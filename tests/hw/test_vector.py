@@ -4,8 +4,10 @@ from disc.config import KIB, PRESETS, Config
 from disc_hw.vector import VectorUnit
 from disc_sim.benches.runner import run_bench
 
-WIDER_THAN_THE_LANES = Config(lanes=2, width=8, vector_width=64, slack=2, memory=40 * KIB)
-ONE_ROW = Config(lanes=256, width=8, vector_width=8, slack=2, memory=35 * KIB)
+WIDER_THAN_THE_LANES = Config(
+    lanes=2, width=8, vector_width=64, slack=2, memory=40 * KIB, slicing=False, sar=False
+)
+ONE_ROW = Config(lanes=256, width=8, vector_width=8, slack=2, memory=35 * KIB, slicing=False, sar=False)
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,7 @@ def test_file_is_read_as_people_save_it(tmp_path, raw):
         ("width = 20", "multiple of 8"),
         ("width = 16.0", "whole number"),
         ("lanes = true", "whole number"),
+        ("slicing = 1", "true or false"),
         ("lane = 8", "did you mean 'lanes'"),
         ('hash = "mod"', "did you mean 'modulo'"),
         ("hash = [1]", "unknown hash"),

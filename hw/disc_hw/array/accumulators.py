@@ -1,5 +1,6 @@
 """A lane's accumulators."""
 
+from itertools import chain
 from typing import Any
 
 from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
@@ -71,7 +72,7 @@ class Accumulators(wiring.Component):
         if self._geometry.slicing:
             column, part, _ = self._split(self.unload.address)
             chosen = register(m, Cat(part, column), "unloaded", self.unload.enable)
-            m.d.comb += self.unload.data.eq(Array(sum(unloaded, []))[chosen])
+            m.d.comb += self.unload.data.eq(Array(chain.from_iterable(unloaded))[chosen])
         return m
 
     def _column(self, m: Module, index: int, adding: Signal, clearing: Signal) -> tuple[Signal, list[Value]]:

@@ -12,6 +12,7 @@ from disc.numbers import formats
 from disc_hw import ports
 from disc_hw.array import layouts
 from disc_hw.array.accounts import Accounts
+from disc_hw.array.control import Control
 from disc_hw.array.exchange import Exchange
 from disc_hw.array.feeder import Feeder
 from disc_hw.array.lane import Lane
@@ -19,21 +20,15 @@ from disc_hw.array.reducer import Reducer
 from disc_hw.array.results import Results
 from disc_hw.array.slicer import Slicer
 from disc_hw.parts.library import Copy
-from disc_hw.parts.pipeline import delay, wire
+from disc_hw.parts.pipeline import delay, register, wire
 from disc_hw.parts.ram import Ram
 from disc_hw.parts.trees import tree
 
 _ACCOUNTS = ("working", "useful", "padding", "imbalance")
-_MODES = {
-    "score": (isa.SCORE, isa.SCORE_PACKED),
-    "mix": (isa.MIX, isa.MIX_PACKED, isa.REPLAY),
-    "packed": (isa.SCORE_PACKED, isa.MIX_PACKED, isa.REPLAY),
-    "sliced": (isa.SLICED,),
-}
 
 
 class Array(wiring.Component):
-    """Runs the array queue's instructions, one at a time.
+    """Runs the array queue's instructions, in order.
 
     Word w of operand row r is at r·chunks + w. Word w of the row in slot s of a bank is at
     w·slots + s. That row's column, in results and in masks, is s·lanes + bank. Rows of RESULTS are
@@ -44,7 +39,8 @@ class Array(wiring.Component):
     `chunks` cycles for each kept key of its own (at least one key a row) and may run `slack` rows
     ahead of the slowest, less those issued in the last ROUND_TRIP cycles, which are in the pipeline.
     Latency: at most `overhead` cycles more.
-    Back-pressure: `command` is taken when the array is idle.
+    Back-pressure: `command` is taken when the array is idle, but scores and mixes overlap (see `Control`):
+    a lane goes on to the next one's jobs, and loses only the `Dispatcher`'s TURNAROUND.
     """
 
     ROUND_TRIP = 16
@@ -100,13 +96,12 @@ class Array(wiring.Component):
         geometry, feeder, reducer = self._geometry, self._feeder, self._reducer
         m.submodules.feeder, m.submodules.reducer = feeder, reducer
         m.submodules.results = results = Results(geometry)
-        command, mode = self._control(m)
+        command, mode = self._control(m, results)
 
         for name in ("keys", "masks"):
             wiring.connect(m, getattr(feeder, name), wiring.flipped(getattr(self, name)))
         wiring.connect(m, wiring.flipped(self.results), results.read)
         wiring.connect(m, reducer.sums, results.mixed)
-        m.d.comb += [results.part.eq(command.part.results), results.export.eq(command.instruction.export)]
 
         definition = Lane(geometry)
         lanes: list[Any] = [Copy("disc_lane", definition) for _ in range(geometry.lanes)]
@@ -148,7 +143,7 @@ class Array(wiring.Component):
         wiring.connect(m, slicer.previous, wiring.flipped(self.previous))
         with m.If(mode.sliced):
             take_from(slicer)
-        tops = Mux(mode.sliced, Cat(plane.top for plane in slicer.set.planes), ~mode.mix << PLANES - 1)
+        tops = Cat(plane.top for plane in slicer.set.planes)
         shared = {
             "push": push,
             "job": job,
@@ -197,57 +192,51 @@ class Array(wiring.Component):
             accounts.ragged.eq(delay(m, ragged, Lane.MULTIPLIED_LATENCY, "ragged")),
             accounts.planes.eq(delay(m, Value.cast(planes), Lane.MULTIPLIED_LATENCY, "planes_used")),
             accounts.spare_lanes.eq(instruction.spare_lanes),
-            accounts.spare_width.eq(instruction.spare_width),
+            accounts.spare_width.eq(mode.spare_width),
             *(getattr(self, name).eq(getattr(accounts, name)) for name in _ACCOUNTS),
         ]
         m.d.sync += [
-            self.pairs_kept.eq(
-                Mux(instruction.masked | mode.packed, tree([lane.mixed for lane in lanes]), 0)
-            ),
+            self.pairs_kept.eq(Mux(mode.masked | mode.packed, tree([lane.mixed for lane in lanes]), 0)),
             self.saturations.eq(tree([lane.saturated for lane in lanes])),
         ]
 
-    def _control(self, m: Module) -> tuple[Any, Any]:
-        """Take a command, keep the lanes within `slack` jobs of each other, and wait for the last write."""
-        command: Any = Signal.like(self.command.payload)
-        mode: Any = Signal(layouts.MODE)
+    def _control(self, m: Module, results: Results) -> tuple[Any, Any]:
+        """The newest command, and the mode."""
+        m.submodules.control = control = Control(self._geometry)
         feeder, reducer, slicer = self._feeder, self._reducer, self._slicer
-        start, busy = Signal(), Signal()
-        m.d.comb += [self.command.ready.eq(~busy), self.opcode.eq(Mux(busy, command.instruction.opcode, 0))]
-        m.d.sync += [start.eq(self.command.valid & ~busy), self.done.eq(0)]
-        with m.If(self.command.valid & ~busy):
-            instruction = self.command.payload.instruction
-            m.d.sync += [busy.eq(1), command.eq(self.command.payload), mode.shift.eq(instruction.shift)]
-            m.d.sync += [
-                mode[bit].eq(ports.is_any_of(self._geometry, instruction, *of)) for bit, of in _MODES.items()
-            ]
-        m.d.comb += [feeder.command.eq(command), feeder.start.eq(start & ~mode.sliced), feeder.mode.eq(mode)]
-        m.d.comb += [reducer.command.eq(command), reducer.start.eq(start), reducer.mix.eq(mode.mix)]
-        running = feeder.running
+        command, mode, start = control.current, control.mode, control.start
+        wiring.connect(m, wiring.flipped(self.command), control.command)
+        m.d.comb += [part.command.eq(command) for part in (feeder, reducer, slicer) if part]
+        m.d.comb += [
+            self.done.eq(control.done),
+            self.opcode.eq(control.opcode),
+            feeder.start.eq(start & ~mode.sliced),
+            feeder.mode.eq(mode),
+            feeder.mix.eq(control.mix),
+            feeder.pause.eq(control.pause),
+            feeder.peaks_known.eq(reducer.peaks_known),
+            reducer.start.eq(start & mode.sparse),
+            reducer.mix.eq(control.mix),
+            results.mixed_part.eq(reducer.part),
+            control.issuing.eq(feeder.running | (slicer.running if slicer else 0)),
+            control.issued.eq(feeder.issued),
+            control.popped.eq(reducer.pop),
+            control.unreduced.eq(reducer.waiting),
+            control.reduced.eq(reducer.finished),
+        ]
         if slicer:
-            m.d.comb += [slicer.command.eq(command), slicer.start.eq(start & mode.sliced)]
-            running |= slicer.running
-
-        sparse = mode.score | mode.mix
-        jobs = Signal(range(self._geometry.slack + 1))
-        m.d.sync += jobs.eq(jobs + (feeder.issued & sparse) - reducer.pop)
-        m.d.comb += feeder.pause.eq(jobs == self._geometry.slack)
-
-        # The lanes' pipelines must also be empty before the mode changes.
-        dense_drain = Feeder.LATENCY + Lane.SUM_LATENCY + Results.LATENCY
-        sparse_drain = reducer.latency + Results.LATENCY
-        drain = Signal(range(max(dense_drain, sparse_drain) + 1))
-        with m.If(start | running | jobs.any()):
-            m.d.sync += drain.eq(Mux(sparse, sparse_drain, Mux(mode.sliced, Lane.SUM_LATENCY, dense_drain)))
-        with m.Elif(drain.any()):
-            m.d.sync += drain.eq(drain - 1)
-            with m.If(drain == 1):
-                m.d.sync += [busy.eq(0), self.done.eq(1)]
+            m.d.comb += slicer.start.eq(start & mode.sliced)
+        # The lanes may still write a score's results when a mix has become the newest command.
+        renewed = start & ~control.mix
+        m.d.comb += [
+            results.part.eq(register(m, command.part.results, "lanes_part", renewed)),
+            results.export.eq(register(m, command.instruction.export, "export", renewed)),
+        ]
         return command, mode
 
     def _keep_row_states(self, m: Module, command: Any) -> None:
         """Peaks go from `score` to `mix`; from there, with the totals, to the vector unit."""
-        feeder, reducer, part = self._feeder, self._reducer, command.part.results
+        feeder, reducer = self._feeder, self._reducer
         rows = self._geometry.tile_rows
         m.submodules.peaks = peaks = Ram(layouts.SCORE, rows)
         wiring.connect(m, reducer.peaks, peaks.write)
@@ -259,9 +248,9 @@ class Array(wiring.Component):
                 m.d.comb += [loaded.enable.eq(feeder.peaks.enable), feeder.peaks.data.eq(loaded.data)]
 
         state = self.block_state
-        for name, shape, port in (
-            ("peak", layouts.SCORE, feeder.block_peaks),
-            ("total", formats.BLOCK_TOTAL_BITS, reducer.totals),
+        for name, shape, port, part in (
+            ("peak", layouts.SCORE, feeder.block_peaks, command.part.results),
+            ("total", formats.BLOCK_TOTAL_BITS, reducer.totals, reducer.part),
         ):
             m.submodules[f"block_{name}s"] = ram = Ram(shape, 2 << len(port.address))
             m.d.comb += [

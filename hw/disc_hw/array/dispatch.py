@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from disc.isa.buffers import Geometry
 from disc_hw.array.layouts import job_layout, pair_layout
+from disc_hw.parts.pipeline import wire
 from disc_hw.parts.ring import Ring
 from disc_hw.ports import operand_layout
 
@@ -25,8 +26,12 @@ class Dispatcher(wiring.Component):
     A pair's accumulator is its slot's, or if `packed`, the next one since the first row's job.
 
     Latency: 2 cycles from `push` to the first pair. Throughput: a pair each cycle, also across
-    jobs; an empty mask takes one. Back-pressure: none; at most `slack` jobs may be waiting.
+    jobs; an empty mask takes one. Between a score's pair and a mix's lie at least TURNAROUND idle
+    cycles. Back-pressure: none; at most `slack` jobs may be waiting.
     """
+
+    TURNAROUND = 4
+    """A mix reads its accumulator before the multipliers, and a score after them."""
 
     packed: Signal
     push: Signal
@@ -59,18 +64,25 @@ class Dispatcher(wiring.Component):
             after.eq(remaining & (remaining - 1)),
             slot.eq(bit_index(remaining ^ after)),
         ]
-        continues = active & after.any()
+        recent, mixed = Signal(self.TURNAROUND), Signal()
+        turning = wire(m, fresh & (job.place.mix != mixed) & recent.any(), "turning")
+        issuing = wire(m, active & ~turning, "issuing")
+        continues = turning | active & after.any()
 
         m.d.comb += [jobs.push.eq(self.push), jobs.pushed.eq(self.job), jobs.pop.eq(jobs.any & ~continues)]
-        m.d.sync += [active.eq(continues | jobs.any), fresh.eq(jobs.pop), left_over.eq(after)]
+        m.d.sync += [active.eq(continues | jobs.any), fresh.eq(jobs.pop | turning), left_over.eq(after)]
+        m.d.sync += recent.eq(recent << 1 | issuing)
+        with m.If(issuing):
+            m.d.sync += mixed.eq(job.place.mix)
         issued = Signal.like(job.place.accumulator, reset_less=True)
         rank = Mux(fresh & ~job.place.hold, 0, issued)
         m.d.sync += issued.eq(rank + self.pair.kept)
         m.d.comb += [
             self.operand.eq(job.operand),
-            self.pair.kept.eq(active & remaining.any()),
-            self.pair.start.eq(fresh),
-            self.pair.end.eq(active & ~after.any()),
+            self.pair.kept.eq(issuing & remaining.any()),
+            self.pair.start.eq(issuing & fresh),
+            self.pair.end.eq(issuing & ~after.any()),
+            self.pair.place.mix.eq(issuing & job.place.mix),
             self.pair.place.bank.eq(job.place.bank + slot),
             self.pair.place.accumulator.eq(job.place.accumulator + Mux(self.packed, rank, slot)),
             self.pair.place.narrow.eq(job.place.narrow),

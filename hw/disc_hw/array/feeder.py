@@ -22,15 +22,18 @@ class Feeder(wiring.Component):
     lead or lag on one query evens out over the next ones.
 
     Latency: 2 cycles from `issued` to `push`. Throughput: a job each cycle.
-    Back-pressure: no job is issued while `pause` is high. `command` holds from `start` to the end.
+    Back-pressure: no job is issued while `pause` is high, and none of a mix for a row beyond
+    `peaks_known`. `command` holds from `start` to the last `push`.
     """
 
     LATENCY = 2
 
     command: Any
     mode: Any
+    mix: Signal
     start: Signal
     pause: Signal
+    peaks_known: Signal
     issued: Signal
     running: Signal
     operands: Any
@@ -50,8 +53,10 @@ class Feeder(wiring.Component):
             {
                 "command": In(ports.command_layout(geometry, isa.Unit.ARRAY)),
                 "mode": In(layouts.MODE),
+                "mix": In(1),
                 "start": In(1),
                 "pause": In(1),
+                "peaks_known": In(isa.ROW_COUNT_BITS),
                 "issued": Out(1),
                 "running": Out(1),
                 "operands": Out(ports.buffer_read(geometry, Buffer.OPERANDS)),
@@ -70,7 +75,7 @@ class Feeder(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         geometry, command, instruction = self._geometry, self.command, self.command.instruction
-        matmul, mix = ~self.mode.score & ~self.mode.mix, self.mode.mix
+        matmul, mix = ~self.mode.sparse, self.mix
         # A row of accumulators is a whole number of RESULTS words, so that both share addresses.
         spare = geometry.result_width // geometry.lanes - 1
         row_stride = Mux(self.mode.packed, 0, (instruction.slots + spare) & ~spare)
@@ -82,7 +87,8 @@ class Feeder(wiring.Component):
         )
         place: Any = Signal.like(self.place)
         m.d.comb += [
-            self.issued.eq(self.running & ~self.pause),
+            self.issued.eq(self.running & ~self.pause & (~mix | (row < self.peaks_known))),
+            place.mix.eq(mix),
             place.hold.eq(row != 0),
             place.clear.eq(instruction.first & (chunk == 0)),
             place.narrow.eq(chunk + 1 >= instruction.chunks),

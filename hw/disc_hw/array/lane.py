@@ -96,7 +96,8 @@ class Lane(wiring.Component):
         issued, operand = self._issue(m)
 
         stages = [Signal.like(issued, name="pair_0")]
-        m.d.comb += stages[0].eq(Mux(mode.mix, delay(m, issued, _MIX_LEAD, "lead", reset=True), issued))
+        led = delay(m, issued, _MIX_LEAD, "lead", reset=True)
+        m.d.comb += stages[0].eq(Mux(led.place.mix, led, Mux(issued.place.mix, 0, issued)))
         for stage in range(1, _SCORED + 1):
             stages.append(Signal.like(issued, name=f"pair_{stage}"))
             m.d.sync += stages[stage].eq(stages[stage - 1])
@@ -110,7 +111,7 @@ class Lane(wiring.Component):
         m.d.comb += [
             bank.read.enable.eq(stages[0].kept & ~stages[0].place.hold),
             bank.read.address.eq(stages[0].place.bank),
-            multipliers.mix.eq(mode.mix),
+            multipliers.mix.eq(stages[_MULTIPLY].place.mix),
             multipliers.sliced.eq(mode.sliced),
             multipliers.tops.eq(self.tops),
             multipliers.planes.eq(self.planes),
@@ -127,16 +128,16 @@ class Lane(wiring.Component):
 
         multiplied, summed, scored = stages[_MULTIPLY], stages[_SUMMED], stages[_SCORED]
         m.d.comb += [
-            self.sums.enable.eq(~mode.score & ~mode.mix & summed.kept & summed.place.finish),
+            self.sums.enable.eq(~mode.sparse & summed.kept & summed.place.finish),
             self.sums.address.eq(summed.place.accumulator),
             self.sums.data.eq(rounder.sum),
-            self.scores.enable.eq(mode.score & scored.kept & scored.place.finish),
+            self.scores.enable.eq(mode.sparse & ~scored.place.mix & scored.kept & scored.place.finish),
             self.scores.address.eq(scored.place.accumulator),
             self.scores.data.eq(rounder.score),
             self.saturated.eq(self.scores.enable & rounder.saturated),
             self.multiplied.eq(multiplied.kept),
             self.narrow.eq(multiplied.place.narrow),
-            self.mixed.eq(mode.mix & multiplied.kept & multiplied.place.finish),
+            self.mixed.eq(multiplied.place.mix & multiplied.kept & multiplied.place.finish),
         ]
         self._queue_partials(m, stages, multipliers, rounder.score)
         return m
@@ -145,7 +146,7 @@ class Lane(wiring.Component):
         m.submodules.dispatcher = dispatcher = Dispatcher(self._geometry)
         issued: Any = Signal(layouts.pair_layout(self._geometry))
         operand: Any = Signal(operand_layout(self._geometry.width), reset_less=True)
-        sparse = self.mode.score | self.mode.mix
+        sparse = self.mode.sparse
         m.d.comb += [
             dispatcher.push.eq(self.push & sparse),
             dispatcher.job.eq(self.job),
@@ -158,6 +159,7 @@ class Lane(wiring.Component):
                 issued.eq(0),
                 issued.kept.eq(self.push),
                 issued.place.eq(self.job.place),
+                issued.place.mix.eq(0),
                 operand.eq(self.job.operand),
             ]
         return issued, operand
@@ -165,14 +167,14 @@ class Lane(wiring.Component):
     def _accumulate(self, m: Module, issued: Any, reading: Any, multipliers: Multipliers) -> Signal:
         """Add each dot product to its accumulator and give the sum; for `mix`, only read it."""
         m.submodules.accumulators = accumulators = Accumulators(self._geometry)
-        mode = self.mode
+        mix, adds = issued.place.mix, reading.kept & ~reading.place.mix & ~self.mode.sliced
         wiring.connect(m, wiring.flipped(self.load), accumulators.load)
         wiring.connect(m, wiring.flipped(self.unload), accumulators.unload)
         m.d.comb += [
-            accumulators.enable.eq(Mux(mode.mix, issued.kept, reading.kept & ~mode.sliced)),
-            accumulators.address.eq(Mux(mode.mix, issued.place.accumulator, reading.place.accumulator)),
-            accumulators.add.eq(~mode.mix),
-            accumulators.clear.eq(~mode.mix & reading.place.clear),
+            accumulators.enable.eq(Mux(mix, issued.kept, adds)),
+            accumulators.address.eq(Mux(mix, issued.place.accumulator, reading.place.accumulator)),
+            accumulators.add.eq(~mix),
+            accumulators.clear.eq(~mix & reading.place.clear),
             accumulators.rows.eq(self.rows),
             *(term.eq(dot) for term, dot in zip(accumulators.terms, multipliers.dots, strict=True)),
         ]
@@ -196,9 +198,9 @@ class Lane(wiring.Component):
         )
 
         scored_all = Signal()
-        m.d.sync += scored_all.eq(self.mode.score & scored.end)
+        m.d.sync += scored_all.eq(~scored.place.mix & scored.end)
         m.d.comb += [
-            partials.push.eq(scored_all | (self.mode.mix & stages[_MIXED].end)),
+            partials.push.eq(scored_all | (stages[_MIXED].place.mix & stages[_MIXED].end)),
             partials.pushed.sums.eq(multipliers.sums),
             partials.pushed.peak.eq(peak),
             partials.pushed.total.eq(total),

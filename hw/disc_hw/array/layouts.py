@@ -14,9 +14,12 @@ SUM = signed(formats.SUM_BITS)
 CARRIED = signed(formats.CARRIED_BITS)
 
 MODE = data.StructLayout(
-    {"score": 1, "mix": 1, "packed": 1, "sliced": 1, "shift": UNIT_FIELDS[Unit.ARRAY]["shift"]}
+    {
+        **dict.fromkeys(("sparse", "packed", "sliced"), 1),
+        **{name: UNIT_FIELDS[Unit.ARRAY][name] for name in ("shift", "masked", "spare_width")},
+    }
 )
-"""Steady during an instruction. With no bit set it means `matmul`."""
+"""Steady until the array is empty. `sparse` is for scores and mixes; neither it nor `sliced` for `matmul`."""
 
 MOST_SLICES = formats.ceil_div(8 + formats.COARSE_LIMIT + 1, formats.SLICE_BITS)
 PLANE = data.StructLayout({"top": 1, "position": range(MOST_SLICES), "column": range(PLANES)})
@@ -60,6 +63,7 @@ def place_layout(geometry: Geometry) -> data.StructLayout:
         {
             "bank": range(max(bank_depth(geometry), 2)),
             "accumulator": range(max(accumulator_depth(geometry), 2)),
+            "mix": 1,
             "hold": 1,  # not the first row, so `matmul` need not read the bank again
             "narrow": 1,  # the last chunk, which may end in padding
             "clear": 1,  # the sum starts here

@@ -14,6 +14,7 @@ from disc_hw.parts.trees import tree
 from disc_hw.ports import operand_layout
 
 PROBABILITY = data.StructLayout({"byte": 8, "shift": PRODUCT_SHIFT_BITS})
+_PLANE_SUM = range(-3 * 128 * GROUP, 3 * 128 * GROUP)
 
 
 class Multipliers(wiring.Component):
@@ -66,60 +67,83 @@ class Multipliers(wiring.Component):
         weights = register(m, self.weights, "held_weights")
         operand = register(m, self.operand, "held_operand")
         probability = register(m, self.probability, "held_probability")
+        mix = register(m, self.mix, "mix_1")
+        mixed = register(m, mix, "mix_2")
+        tops = wire(m, Mux(self.sliced, self.tops, ~mix << PLANES - 1)[:PLANES], "signed_planes")
         kept = register(m, register(m, self.kept, "kept_1"), "kept_2")
         start = register(m, register(m, self.start, "start_1"), "start_2")
 
-        terms, by_plane = [], []
+        terms, plane_sums = [], []
         for group in range(self._geometry.width // GROUP):
             shift = Signal(GROUP_EXPONENT_BITS, name=f"shift_{group}", reset_less=True)
-            exponent = Mux(self.mix, probability.shift, operand[group].exponent)
+            exponent = Mux(mix, probability.shift, operand[group].exponent)
             m.d.sync += shift.eq(exponent + weights[group].exponent)
 
-            products = []
-            for element in range(GROUP):
-                index = group * GROUP + element
-                factor = Mux(self.mix, probability.byte, operand[group].values[element])
-                whole, partials = self._multiply(m, factor, weights[group].values[element], index)
-                product = Signal(signed(PRODUCT_BITS), name=f"product_{index}", reset_less=True)
-                m.d.sync += product.eq(whole)
-                products.append(product)
-                by_plane.append(partials)
+            factors = [Mux(mix, probability.byte, value) for value in operand[group].values]
+            products = [
+                Signal(signed(PRODUCT_BITS), name=f"product_{group}_{n}", reset_less=True)
+                for n in range(GROUP)
+            ]
+            if self._geometry.slicing:
+                sums, wholes = _multiply_slices(m, factors, weights[group].values, tops)
+                with m.If(mix):
+                    m.d.sync += [product.eq(whole) for product, whole in zip(products, wholes, strict=True)]
+                plane_sums.append(sums)
+                group_sum = _joined(sums)
+            else:
+                pairs = zip(products, factors, weights[group].values, strict=True)
+                m.d.sync += [product.eq(factor * weight) for product, factor, weight in pairs]
+                group_sum = tree(products)
+            terms.append(
+                register(m, group_sum, f"group_sum_{group}") << register(m, shift, f"group_shift_{group}")
+            )
 
+            for index, product in enumerate(products, group * GROUP):
                 total = Signal(signed(self._geometry.partial_bits), name=f"sum_{index}", reset_less=True)
-                with m.If(self.mix & kept):
+                with m.If(mixed & kept):
                     m.d.sync += total.eq(Mux(start, 0, total) + (product << shift[:PRODUCT_SHIFT_BITS]))
-                with m.Elif(self.mix & start):
+                with m.Elif(mixed & start):
                     m.d.sync += total.eq(0)
                 m.d.comb += self.sums[index].eq(total)
-
-            group_sum = register(m, tree(products), f"group_sum_{group}")
-            terms.append(group_sum << register(m, shift, f"group_shift_{group}"))
 
         dot = wire(m, tree(terms), "dot")
         m.d.sync += [each.eq(dot) for each in self.dots]
         if self._geometry.slicing:
             with m.If(self.sliced):
-                self._sum_planes(m, list(zip(*by_plane, strict=True)))
+                self._sum_by_column(m, plane_sums)
         return m
 
-    def _multiply(self, m: Module, factor: Any, weight: Any, index: int) -> tuple[Any, list[Any]]:
-        """The whole product, and each plane's part of it."""
-        if not self._geometry.slicing:
-            return factor * weight, []
-        partials = []
-        for plane in range(PLANES):
-            digit = factor.word_select(plane, SLICE_BITS)
-            digit = Cat(digit, digit[-1] & self.tops[plane]).as_signed()
-            partials.append(wire(m, digit * weight, f"partial_{index}_{plane}"))
-        return tree([each.shift_left(SLICE_BITS * plane) for plane, each in enumerate(partials)]), partials
-
-    def _sum_planes(self, m: Module, by_plane: list[Any]) -> None:
-        shifted = []
-        for index, partials in enumerate(by_plane):
-            total = register(m, register(m, tree(partials), f"plane_sum_{index}"), f"held_plane_sum_{index}")
-            shifted.append(total << Cat(0, self.planes[index].position))
+    def _sum_by_column(self, m: Module, plane_sums: list[list[Any]]) -> None:
+        shifted = [
+            register(m, tree(groups), "word_sum") << Cat(0, plane.position)
+            for plane, groups in zip(self.planes, zip(*plane_sums, strict=True), strict=True)
+        ]
         for column, dot in enumerate(self.dots):
-            shares = [
-                Mux(plane.column == column, each, 0) for plane, each in zip(self.planes, shifted, strict=True)
-            ]
-            m.d.sync += dot.eq(tree(shares))
+            shares = zip(self.planes, shifted, strict=True)
+            m.d.sync += dot.eq(tree([Mux(plane.column == column, each, 0) for plane, each in shares]))
+
+
+def _multiply_slices(m: Module, factors: list[Any], weights: Any, tops: Any) -> tuple[list[Any], list[Any]]:
+    """One group: each plane's sum a cycle later, and the whole products if the factors are unsigned.
+
+    The multipliers are unsigned: a weight is raised by 128 and a signed digit by 2, each by flipping
+    its top bit, and the excess is taken off the results.
+    """
+    digits = [wire(m, factor[:8] ^ Cat(Cat(0, top) for top in tops), "digits") for factor in factors]
+    raised = [wire(m, weight.as_unsigned() ^ 128, "raised") for weight in weights]
+    partials = [
+        [wire(m, each.word_select(plane, SLICE_BITS) * weight, "partial") for plane in range(PLANES)]
+        for each, weight in zip(digits, raised, strict=True)
+    ]
+    weight_sum = wire(m, tree(raised) - 128 * GROUP, "weight_sum")
+    sums = [Signal(_PLANE_SUM, name="plane_sum", reset_less=True) for _ in range(PLANES)]
+    for plane, total in enumerate(sums):
+        excess = tree([each.word_select(plane, SLICE_BITS) for each in digits]).shift_left(7)
+        made = tree([own[plane] for own in partials])
+        m.d.sync += total.eq(made - excess - Mux(tops[plane], weight_sum.shift_left(1), 0))
+    return sums, [_joined(own) - each.shift_left(7) for own, each in zip(partials, digits, strict=True)]
+
+
+def _joined(by_plane: list[Any]) -> Any:
+    """What the planes make together when they hold the slices of one number."""
+    return tree([each.shift_left(SLICE_BITS * plane) for plane, each in enumerate(by_plane)])

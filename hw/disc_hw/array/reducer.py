@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from amaranth import Array, Module, Signal, Value, signed
+from amaranth import Array, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -13,7 +13,7 @@ from disc.isa.buffers import Geometry
 from disc.numbers import formats
 from disc_hw import ports
 from disc_hw.array import layouts
-from disc_hw.parts.pipeline import delay, register
+from disc_hw.parts.pipeline import delay, register, wire
 from disc_hw.parts.ram import write_port
 from disc_hw.parts.trees import larger, tree
 
@@ -35,6 +35,9 @@ def sums_port(geometry: Geometry) -> wiring.Signature:
 class Reducer(wiring.Component):
     """Pops a partial from every lane. For `score` it writes the row's peak; for `mix`, its total and sums.
 
+    After `start`, `command` is `waiting` until the one before it has had all its partials. `peaks_known`
+    counts the rows whose peaks the latest score has written, and is all ones once it has `finished`.
+
     Latency: `latency` cycles from `pop` to the last write. Throughput: a job each cycle for `score`,
     and each width / piece_width cycles for `mix`. Back-pressure: waits for `available`.
     """
@@ -42,6 +45,10 @@ class Reducer(wiring.Component):
     command: Any
     mix: Signal
     start: Signal
+    waiting: Signal
+    finished: Signal
+    peaks_known: Signal
+    part: Signal
     available: Signal
     pop: Signal
     partials: Any
@@ -59,6 +66,10 @@ class Reducer(wiring.Component):
                 "command": In(ports.command_layout(geometry, isa.Unit.ARRAY)),
                 "mix": In(1),
                 "start": In(1),
+                "waiting": Out(1),
+                "finished": Out(1),
+                "peaks_known": Out(isa.ROW_COUNT_BITS, init=2**isa.ROW_COUNT_BITS - 1),
+                "part": Out(1),  # of RESULTS, for `totals` and `sums`
                 "available": In(1),
                 "pop": Out(1),
                 "partials": In(layouts.partial_layout(geometry)).array(geometry.lanes),
@@ -70,23 +81,40 @@ class Reducer(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        command, pieces, size = self.command, self._pieces, piece_width(self._geometry)
-        mix = self.mix
+        pieces, size = self._pieces, piece_width(self._geometry)
+        command: Any = Signal.like(self.command, reset_less=True)
+        mix, active = Signal(), Signal()
 
         valid, piece, row = Signal(), Signal(range(pieces)), Signal.like(command.rows)
+        chunk = Signal.like(command.instruction.chunks)
         chunk_start, row_start = Signal.like(self.sums.address), Signal.like(self.sums.address)
         more_pieces = valid & mix & (piece != pieces - 1)
+        last_row, last_chunk = row + 1 == command.rows, chunk + 1 >= command.instruction.chunks
+        finishing = wire(m, valid & ~more_pieces & last_row & last_chunk, "finishing")
         m.d.comb += self.pop.eq(self.available & ~more_pieces)
         m.d.sync += valid.eq(self.pop | more_pieces)
-        with m.If(self.start):
-            m.d.sync += [row.eq(0), chunk_start.eq(0), row_start.eq(0)]
-        with m.Elif(more_pieces):
+        with m.If(more_pieces):
             m.d.sync += piece.eq(piece + 1)
         with m.Elif(valid):
             pitch = command.instruction.pitch * (self._geometry.result_width // size)
             m.d.sync += [piece.eq(0), row.eq(row + 1), row_start.eq(row_start + pitch)]
-            with m.If(row + 1 == command.rows):
-                m.d.sync += [row.eq(0), row_start.eq(0), chunk_start.eq(chunk_start + pieces)]
+            with m.If(last_row):
+                m.d.sync += [
+                    row.eq(0),
+                    row_start.eq(0),
+                    chunk.eq(chunk + 1),
+                    chunk_start.eq(chunk_start + pieces),
+                ]
+        with m.If(finishing | ~active):
+            m.d.sync += [
+                active.eq(self.waiting),
+                self.waiting.eq(0),
+                command.eq(self.command),
+                mix.eq(self.mix),
+            ]
+            m.d.sync += [chunk.eq(0), chunk_start.eq(0)]
+        with m.If(self.start):
+            m.d.sync += self.waiting.eq(1)
 
         def across_lanes(values: list[Any], name: str, enable: Any, *combine: Callable[..., Any]) -> Any:
             for level in range(self._levels):
@@ -107,17 +135,25 @@ class Reducer(wiring.Component):
             shares = [in_piece(partial, element) for partial in self.partials]
             m.d.comb += self.sums.data[element].eq(across_lanes(shares, f"sum_{element}", mixing))
 
-        # Every chunk writes a row's peak and total; the last chunk's stand.
-        reduced = delay(m, valid, self._levels, "valid", reset=True)
-        reduced_row = delay(m, row, self._levels, "row")
+        def later(value: Any, name: str) -> Any:
+            return delay(m, value, self._levels, name, reset=True)
+
+        scored, mixed = later(valid & ~mix & last_chunk, "scored"), later(mixing, "mixed")
+        reduced_row = later(row, "row")
         m.d.comb += [
-            self.peaks.enable.eq(reduced & ~mix),
+            self.peaks.enable.eq(scored),
             self.peaks.address.eq(reduced_row),
             self.peaks.data.eq(across_lanes([p.peak for p in self.partials], "peak", valid, larger)),
-            self.totals.enable.eq(reduced & mix),
+            self.totals.enable.eq(mixed),
             self.totals.address.eq(reduced_row),
             self.totals.data.eq(across_lanes([p.total for p in self.partials], "total", mixing)),
-            self.sums.enable.eq(reduced & mix),
-            self.sums.address.eq(delay(m, row_start + chunk_start + piece, self._levels, "address")),
+            self.sums.enable.eq(mixed),
+            self.sums.address.eq(later(row_start + chunk_start + piece, "address")),
+            self.part.eq(later(command.part.results, "part")),
+            self.finished.eq(later(finishing, "finished")),
         ]
+        with m.If(self.start & ~self.mix):
+            m.d.sync += self.peaks_known.eq(0)
+        with m.Elif(scored):
+            m.d.sync += self.peaks_known.eq(Mux(self.finished, -1, reduced_row + 1))
         return m

@@ -67,6 +67,7 @@ class Results(wiring.Component):
     LATENCY = ResultColumn.LATENCY
 
     part: Signal
+    mixed_part: Signal
     export: Signal
     lane_sums: Any
     lane_scores: Any
@@ -78,7 +79,8 @@ class Results(wiring.Component):
         depth = layouts.accumulator_depth(geometry)
         super().__init__(
             {
-                "part": In(1),
+                "part": In(1),  # for the lanes' writes
+                "mixed_part": In(1),
                 "export": In(1),
                 "lane_sums": In(write_port(layouts.SUM, depth)).array(geometry.lanes),
                 "lane_scores": In(write_port(layouts.SCORE, depth)).array(geometry.lanes),
@@ -105,7 +107,7 @@ class Results(wiring.Component):
             m.submodules[f"column_{index}"] = column
             own, score = self.lane_sums[index % geometry.lanes], self.lane_scores[index % geometry.lanes]
             summed, sum_address = locate(own, geometry.lanes, index, self.part)
-            mixed, mix_address = locate(self.mixed, piece_width(geometry), index, self.part)
+            mixed, mix_address = locate(self.mixed, piece_width(geometry), index, self.mixed_part)
             scored, score_address = locate(score, geometry.lanes, index, self.part)
             read, read_address = locate(self.read, geometry.vector_width, index, self.read.part)
             m.d.comb += [

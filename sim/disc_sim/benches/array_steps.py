@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from disc.golden import attention, vector
 from disc.isa import instructions as isa
-from disc.isa.buffers import Buffer, Geometry
+from disc.isa.buffers import PLANES, Buffer, Geometry
 from disc.isa.hashes import HASHES
 from disc.numbers import formats
 from disc.numbers.formats import GROUP, INT8_MAX, KEY_BLOCK, Floats, Integers, ceil_div
@@ -52,6 +53,20 @@ class Step:
     """Codes by row, as they lie in RESULTS; -1 where anything may lie."""
     block_state: attention.RowState | None = None
     counters: dict[str, int] = field(default_factory=dict)
+    loaded: Any = None
+    """What is put in SUMS before, and what is `stored` from there after."""
+    stored: Any = None
+    slices: Any = None
+    """By row and chunk."""
+
+    def products(self, geometry: Geometry) -> dict[str, int]:
+        """The counts of 2×8-bit products."""
+        chunks = self.fields["chunks"]
+        planes = np.full((self.rows, chunks), PLANES) if self.slices is None else self.slices
+        widths = geometry.width - (np.arange(chunks) == chunks - 1) * self.fields.get("spare_width", 0)
+        columns = self.kept.sum(1)
+        useful = int((columns - self.fields.get("spare_lanes", 0)) @ planes @ widths)
+        return {"useful": useful, "padding": int((columns @ planes).sum()) * geometry.width - useful}
 
 
 class Script:
@@ -90,7 +105,7 @@ class Script:
         exact = operands.floats.astype(np.int64) @ weights.values.T
         for chunks, ends in self._split(length, rows, slots):
             buffers = {Buffer.OPERANDS: operands.words(width, chunks).ravel().tolist()}
-            fields = dict(chunks=len(chunks), slots=slots, **ends)
+            fields = dict(chunks=len(chunks), slots=slots, **ends, **self._spare())
             step = Step(
                 isa.MATMUL, rows, fields, weights.words(width, chunks), buffers, np.ones(exact.shape, bool)
             )
@@ -100,10 +115,62 @@ class Script:
                 )
             yield step
 
+    def sliced(self, bits: int | None) -> Iterator[Step]:
+        """Differences that all take so many `bits`, or any number up to the widest."""
+        geometry, random = self._geometry, self._random
+        slots = self._up_to(min(geometry.tile_columns // geometry.lanes, geometry.bank_words, 9))
+        rows = self._up_to(geometry.sliced_rows)
+        chunks = self._up_to(min(geometry.tile_chunks, geometry.bank_words // slots, 4))
+        length, columns = chunks * geometry.width, slots * geometry.lanes
+        before = self._operands(rows, length, formats.COARSE_LIMIT if bits is None else 0)
+        if bits is None:
+            half = random.choice([0, 0, 2, 8, 32, 256], (rows, chunks)).repeat(geometry.width, 1)
+            values = np.clip(before.values + random.integers(-half, np.maximum(half, 1)), -INT8_MAX, INT8_MAX)
+            jumps = (half[:, ::GROUP] == 256) * random.integers(
+                formats.COARSE_LIMIT + 1, size=before.exponents.shape
+            )
+            after = Operands(values, np.maximum(before.exponents * (half[:, ::GROUP] != 256), jumps))
+        else:
+            before = Operands(np.abs(before.values), before.exponents)
+            after = Operands(before.values - 2**bits // 2, before.exponents)
+        delta = (after.floats - before.floats).astype(np.int64)
+        weights = self._operands(columns, length, 0)
+        loaded = random.integers(-(2**30), 2**30, (rows, geometry.tile_columns))
+        stored = loaded + np.pad(delta @ weights.values.T, ((0, 0), (0, geometry.tile_columns - columns)))
+        words = delta.reshape(rows, chunks, geometry.width)
+        slices = sum(
+            ((words < -half) | (words >= max(half, 1))).any(-1) * 1 for half in (0, *2 * 4 ** np.arange(7))
+        )
+
+        def packed(operands: Operands) -> Any:
+            return operands.words(geometry.width, range(chunks))
+
+        buffers = {
+            Buffer.OPERANDS: packed(after).ravel().tolist(),
+            Buffer.PREVIOUS: packed(before).ravel().tolist(),
+        }
+        fields = dict(chunks=chunks, slots=slots, **self._spare())
+        step = Step(isa.SLICED, rows, fields, packed(weights), buffers, np.ones((rows, columns), bool))
+        step.loaded, step.stored, step.slices = loaded, stored, slices
+        step.results = self._padded(formats.encode_reals(vector.from_integer(stored, formats.SUM_SHIFT)))
+        yield step
+
+    def _spare(self) -> dict[str, int]:
+        lanes, width = self._geometry.lanes, self._geometry.width
+        return dict(spare_lanes=self._up_to(lanes) - 1, spare_width=self._up_to(width) - 1)
+
     def attend(
-        self, hash_name: str, mask_kind: str, count: int | None = None, extreme: bool = False
+        self,
+        hash_name: str,
+        mask_kind: str,
+        count: int | None = None,
+        extreme: bool = False,
+        packed: bool = False,
     ) -> Iterator[Step]:
-        """One block of `count` keys. With `extreme`, equal scores meet the largest values."""
+        """One block of `count` keys. With `extreme`, equal scores meet the largest values.
+
+        With `packed`, the scores are also replayed.
+        """
         geometry, random = self._geometry, self._random
         count = count or int(
             random.choice([1, *random.integers(1, 65, 4), *random.integers(65, KEY_BLOCK + 1, 1)])
@@ -112,6 +179,8 @@ class Script:
         slots, length = span // geometry.lanes, geometry.width * self._up_to(3)
         widest = formats.round_up(max(span, length), geometry.result_width)
         rows = self._up_to(min(geometry.tile // widest, geometry.tile_rows, 2 * geometry.slack + 3))
+        if packed:
+            rows = max(min(rows, geometry.tile // 2 // widest, geometry.shape(Buffer.PEAKS).words), 1)
         if widest > geometry.tile:
             rows, length = 1, geometry.width
 
@@ -134,30 +203,44 @@ class Script:
         sums, state = attention.mix(scores, values.floats[places])
         masked, export = int(mask_kind != "none"), int(random.integers(2))
         buffers = {Buffer.KEYS: to_words([present * 1], 1), Buffer.MASKS: to_words(masks * 1, 1) * masked}
-        common = dict(slots=slots, masked=masked, shift=shift)
+        common = dict(slots=slots, masked=masked, shift=shift, spare_width=self._spare()["spare_width"])
+        placed = np.full(kept.shape, -1)
+        placed[:, places] = np.where(kept[:, places], scores.view(np.uint16).astype(np.int64), -1)
+        if packed:  # each lane's kept scores move to its front
+            by_lane = placed.reshape(-1, geometry.lanes)
+            placed = np.take_along_axis(by_lane, np.argsort(by_lane < 0, axis=0, kind="stable"), 0).reshape(
+                1, -1
+            )
+        score, mixes = (isa.SCORE_PACKED, (isa.MIX_PACKED, isa.REPLAY)) if packed else (isa.SCORE, (isa.MIX,))
 
         for chunks, ends in self._split(length, rows, slots):
             fields = dict(chunks=len(chunks), export=export & ends["last"], **ends, **common)
             operands = {Buffer.OPERANDS: queries.words(geometry.width, chunks).ravel().tolist()}
-            step = Step(isa.SCORE, rows, fields, keys.words(geometry.width, chunks), buffers | operands, kept)
+            step = Step(score, rows, fields, keys.words(geometry.width, chunks), buffers | operands, kept)
             if ends["last"]:
-                step.counters = dict(saturations=saturations, pairs_kept=int(kept.sum()) * masked)
+                step.counters = dict(saturations=saturations)
             if fields["export"]:
-                placed = np.zeros(kept.shape, np.int64)
-                placed[:, places] = scores.view(np.uint16)
-                step.results = self._padded(np.where(kept, placed, -1))
+                step.results = self._padded(placed)
             yield step
 
-        for chunks, _ in self._split(length, rows, slots):
+        for mix, (chunks, ends) in product(mixes, self._split(length, rows, slots)):
             results = self._padded(
                 formats.encode_reals(sums[:, chunks.start * geometry.width : chunks.stop * geometry.width])
             )
             if rows * (results.shape[1] + geometry.result_width) <= geometry.tile and random.integers(2):
                 results = np.pad(results, ((0, 0), (0, geometry.result_width)), constant_values=-1)
             fields = dict(chunks=len(chunks), pitch=results.shape[1] // geometry.result_width, **common)
-            yield Step(
-                isa.MIX, rows, fields, values.words(geometry.width, chunks), buffers, kept, results, state
+            step = Step(
+                mix, rows, fields, values.words(geometry.width, chunks), buffers, kept, results, state
             )
+            step.fields["last"], step.counters = (
+                ends["last"],
+                dict(pairs_kept=int(kept.sum()) * masked * ends["last"]),
+            )
+            if mix is isa.REPLAY:
+                step.loaded, step.fields["shift"] = placed, 0
+                step.buffers = buffers | {Buffer.PEAKS: (state.peak % 2**formats.SCORE_BITS).tolist()}
+            yield step
 
     def _places(self, hash_name: str, count: int) -> tuple[Integers, int]:
         """Each key's column, and how many columns the block spans."""

@@ -23,13 +23,14 @@ def pack_command(
     """The bits of a `ports.command_layout`. `rows` and `address` are values, not registers' numbers."""
     assert instruction.unit is not None, f"{instruction.name} goes to no unit"
     part_fields = part_layout(geometry)
+    parts = {buffer: part for buffer, part in (parts or {}).items() if buffer in geometry.buffers}
     values = {
         "rows": int(rows),
         "address": int(address),
-        "part": sum(int(part) << part_fields[name.value].offset for name, part in (parts or {}).items()),
+        "part": sum(int(part) << part_fields[name.value].offset for name, part in parts.items()),
         "instruction": instruction.encode(**fields),
     }
-    for buffer, part in (parts or {}).items():
+    for buffer, part in parts.items():
         assert 0 <= part < geometry.shape(buffer).parts, f"{buffer} has no part {part}"
     packed = 0
     for name, field in command_layout(geometry, instruction.unit):

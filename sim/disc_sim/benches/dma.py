@@ -11,7 +11,7 @@ from disc.isa.hashes import HASHES
 from disc.numbers.formats import KEY_BLOCK, ceil_div
 from disc_hw.axi import PAGE_BYTES
 from disc_sim.benches.bench import cycle, parameters, start, until
-from disc_sim.benches.dma_model import LOADS, MEMORY_BYTES, STORES, STORES_START, Bench, Transfer
+from disc_sim.benches.dma_model import MEMORY_BYTES, STORES_START, Bench, Transfer
 
 
 @cocotb.test()
@@ -23,8 +23,10 @@ async def moves_random_rows(dut: Any, gap: float, stall: float) -> None:
     for _ in range(parameters()["rounds"]):
         await bench.load_indices(0)
         await bench.load_indices(1)
-        loads = [bench.random_transfer(load) for load in bench.random.sample(2 * LOADS, 2 * len(LOADS))]
-        stores = [bench.random_transfer(store) for store in 5 * STORES]
+        loads = [
+            bench.random_transfer(load) for load in bench.random.sample(2 * bench.loads, 2 * len(bench.loads))
+        ]
+        stores = [bench.random_transfer(store) for store in 4 * bench.stores]
         fetches = [bench.random.randrange(STORES_START // 2) for _ in range(2)] + [PAGE_BYTES - 16]
         await gather(bench.load(loads), bench.store(stores), bench.fetch(fetches))
     await bench.finish()
@@ -120,7 +122,7 @@ async def requests_run_ahead_of_answers(dut: Any) -> None:
     )
     await ClockCycles(dut.clk, bursts + 100)
     assert [len(bench.transfers[name]) for name in ("ar", "aw", "w")] == [bursts] * 3
-    assert not dut.idle.value
+    assert dut.loading.value and dut.storing.value
     channels["r"].pause = channels["b"].pause = False
     await running
     await bench.finish()

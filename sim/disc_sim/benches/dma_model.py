@@ -27,10 +27,6 @@ BASE = 0x12_FFFF_0000  # the memory lies across a multiple of 4 GiB
 MEMORY_BYTES = 1 << 18
 STORES_START = MEMORY_BYTES // 2  # loads stay below, so that they may run beside stores
 INDEX_LIMIT = 64
-LOADS = [
-    each for each in isa.INSTRUCTIONS.values() if each.unit is Unit.LOAD and each is not isa.LOAD_INDICES
-]
-STORES = [each for each in isa.INSTRUCTIONS.values() if each.unit is Unit.STORE]
 
 Places = dict[tuple[int, ...], int]
 
@@ -59,11 +55,17 @@ class Bench:
         self.random = random.Random(seed)
         self.memory = np.random.default_rng(seed).integers(0, 256, MEMORY_BYTES, np.uint8)
         self.indices: dict[int, list[int]] = {}
-        self.buffers = {load.writes[0].buffer: BufferModel(dut) for load in LOADS}
+        self.loads = [
+            each for each in isa.instructions_of(self.geometry, Unit.LOAD) if each is not isa.LOAD_INDICES
+        ]
+        self.stores = isa.instructions_of(self.geometry, Unit.STORE)
+        self.buffers = {load.writes[0].buffer: BufferModel(dut) for load in self.loads}
         for buffer, model in self.buffers.items():
             model.record_writes(buffer)
-        self.out = BufferModel(dut)
+        self.out, self.sums = BufferModel(dut), BufferModel(dut)
         self.out.serve_reads("out")
+        if self.config.slicing:
+            self.sums.serve_reads("stored_sums")
         self.sources = {
             name: Source(dut, name, gap=gap, seed=seed)
             for name in ("load__command", "store__command", "fetch")
@@ -90,7 +92,12 @@ class Bench:
         sizes = {
             isa.LOAD_OPERANDS: width // 8 * 9,
             isa.LOAD_HASHED: width // 8 * 9,
-            isa.LOAD_WEIGHTS: width,
+            isa.LOAD_PREVIOUS: width // 8 * 9,
+            isa.LOAD_WEIGHTS: width * self.geometry.weight_batch,
+            isa.LOAD_SUMS: min(4 * self.config.lanes, 2 * elements),
+            isa.STORE_SUMS: min(4 * self.config.lanes, 2 * elements),
+            isa.LOAD_SCORES: 2 * min(self.config.lanes, elements),
+            isa.LOAD_PEAKS: 2,
             isa.LOAD_KEYS: 32,
             isa.LOAD_MASKS: 32,
             isa.LOAD_INDICES: 4,
@@ -98,6 +105,12 @@ class Bench:
             isa.STORE_BITS: elements // 8,
         }
         return sizes.get(instruction, 2 * elements)
+
+    def pitch(self, transfer: Transfer) -> int:
+        """Words from one row to the next in the buffer."""
+        of_sums = transfer.instruction in (isa.LOAD_SUMS, isa.STORE_SUMS)
+        size = 4 * self.geometry.tile_columns if of_sums else transfer.row_bytes
+        return ceil_div(size, self.word_bytes(transfer.instruction))
 
     def row_addresses(self, transfer: Transfer) -> list[int]:
         part = transfer.indices_part
@@ -110,13 +123,15 @@ class Bench:
         for row, address in enumerate(self.row_addresses(transfer)):
             contents = self.memory[address:][: transfer.row_bytes]
             for index, word in enumerate(np.pad(contents, (0, -len(contents) % size)).reshape(-1, size)):
-                place: tuple[int, ...] = (len(words),)
+                place: tuple[int, ...] = (row * self.pitch(transfer) + index,)
                 if transfer.buffer is Buffer.BANKS:
                     hashed = transfer.instruction is isa.LOAD_HASHED
                     hash_ = list(HASHES.values())[placement["hash"]] if hashed else modulo
-                    bank, slot = hash_(row, lane_bits, placement["slot_bits"], placement["multiplier"])
+                    number = row if hashed else row * self.geometry.weight_batch
+                    bank, slot = hash_(number, lane_bits, placement["slot_bits"], placement["multiplier"])
                     place = (bank, index * placement["slots"] + slot)
-                words[place] = _buffer_word(transfer.instruction, word)
+                copies = self.geometry.weight_batch if transfer.instruction is isa.LOAD_HASHED else 1
+                words[place] = _buffer_word(transfer.instruction, np.tile(word, copies))
         return words
 
     def random_transfer(self, instruction: Instruction) -> Transfer:
@@ -127,12 +142,17 @@ class Bench:
         transfer.part = pick.randrange(shape.parts)
         row_words = pick.randint(1, min(shape.words, pick.choice([1, 2, 3, 12])))
         most_rows = shape.words // row_words
+        if transfer.buffer is Buffer.SUMS:
+            row_words, most_rows = (
+                min(row_words, self.geometry.tile_columns * 4 // size),
+                self.geometry.sliced_rows or 1,
+            )
         if transfer.buffer is Buffer.BANKS:
             slot_bits = pick.randrange(min(most_rows, KEY_BLOCK // self.config.lanes, 8).bit_length())
             slots = 1 << slot_bits if instruction is isa.LOAD_HASHED else pick.randint(1, min(most_rows, 5))
             transfer.placement = {"slots": slots, "slot_bits": slot_bits, "hash": pick.randrange(len(HASHES))}
             transfer.placement["multiplier"] = pick.randrange(1, 256, 2)
-            most_rows = slots * self.config.lanes
+            most_rows = slots * self.config.lanes // self.geometry.weight_batch
         transfer.rows = pick.randint(1, min(most_rows, pick.choice([2, 8, INDEX_LIMIT])))
         if self.indices and pick.random() < 0.3:
             transfer.indices_part = pick.choice(list(self.indices))
@@ -179,7 +199,8 @@ class Bench:
         def check(transfer: Transfer) -> None:
             expected, log = self.expected_words(transfer), self.buffers[transfer.buffer].writes
             writes, log[:] = log[: len(expected)], log[len(expected) :]
-            got = {write.place: write.word for write in writes if write.cycle < cycle()}
+            size = self.word_bytes(transfer.instruction) if transfer.buffer is Buffer.SUMS else 1000
+            got = {write.place: write.word % 256**size for write in writes if write.cycle < cycle()}
             assert got == {(transfer.part, *place): word for place, word in expected.items()}, transfer
 
         await self.run("load", transfers, [lambda each=each: check(each) for each in transfers])
@@ -187,17 +208,20 @@ class Bench:
 
     async def store(self, transfers: Sequence[Transfer]) -> None:
         shape = self.geometry.shape(Buffer.OUT)
-        parts = [self.random.randbytes(shape.words * shape.bits // 8) for _ in range(shape.parts)]
-        words = [np.frombuffer(part, np.uint8).reshape(shape.words, -1) for part in parts]
+        count = max(shape.words, 2 * self.geometry.tile // self.word_bytes(isa.STORE_SUMS))
+        parts = [self.random.randbytes(count * shape.bits // 8) for _ in range(shape.parts)]
+        words = [np.frombuffer(part, np.uint8).reshape(count, -1) for part in parts]
         for part, contents in enumerate(words):
             self.out.fill(part, [int.from_bytes(word.tobytes(), "little") for word in contents])
+            size = self.word_bytes(isa.STORE_SUMS)
+            self.sums.fill(part, [int.from_bytes(word[:size].tobytes(), "little") for word in contents])
         expected = self.memory.copy()
         author = np.full(MEMORY_BYTES, -1)
         for number, transfer in enumerate(transfers):
             size = self.word_bytes(transfer.instruction)
-            row_words = ceil_div(transfer.row_bytes, size)
+            row_words, pitch = ceil_div(transfer.row_bytes, size), self.pitch(transfer)
             for row, address in enumerate(self.row_addresses(transfer)):
-                contents = words[transfer.part][row * row_words :][:row_words, :size].ravel()
+                contents = words[transfer.part][row * pitch :][:row_words, :size].ravel()
                 expected[address:][: transfer.row_bytes] = contents[: transfer.row_bytes]
                 author[address:][: transfer.row_bytes] = number
 
@@ -219,12 +243,12 @@ class Bench:
 
     async def finish(self, errors: bool = False) -> None:
         await ClockCycles(self.dut.clk, 4)
-        assert self.dut.idle.value
+        assert not self.dut.loading.value and not self.dut.storing.value
         assert bool(self.errors.cycles) == errors
 
 
 def _buffer_word(instruction: Instruction, word: NDArray[np.uint8]) -> int:
-    if instruction not in (isa.LOAD_OPERANDS, isa.LOAD_HASHED, isa.LOAD_WEIGHTS):
+    if instruction not in (isa.LOAD_OPERANDS, isa.LOAD_PREVIOUS, isa.LOAD_HASHED, isa.LOAD_WEIGHTS):
         return int.from_bytes(word.tobytes(), "little")
     groups = word.reshape(-1, 8 if instruction is isa.LOAD_WEIGHTS else 9)
     return sum(int.from_bytes(group.tobytes(), "little") % 2**68 << 68 * n for n, group in enumerate(groups))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from disc.isa import instructions as isa
-from disc.isa.buffers import Buffer
+from disc.isa.buffers import Buffer, Geometry
 from disc.isa.instructions import Instruction, Unit
 from disc.isa.registers import Fault
 
@@ -31,10 +31,23 @@ class Job:
         return self.address % 2**isa.ROW_COUNT_BITS
 
 
+Jobs = dict[Buffer, list[Job]]
+
+
+def _no_jobs() -> Jobs:
+    return {buffer: [] for buffer in Buffer}
+
+
 @dataclass
 class Interpreter:
+    geometry: Geometry
     registers: list[int] = field(default_factory=lambda: [0] * isa.REGISTERS)
-    writers: dict[Buffer, list[Job]] = field(default_factory=lambda: {buffer: [] for buffer in Buffer})
+    writers: Jobs = field(default_factory=_no_jobs)
+    """Those that took a new part. `changers` also has those that wrote in place."""
+    changers: Jobs = field(default_factory=_no_jobs)
+    whole_readers: Jobs = field(default_factory=_no_jobs)
+    since_renewal: Jobs = field(default_factory=_no_jobs)
+    """The users of each buffer's newest part."""
     count: int = 0
 
     def run(self, program: list[int]) -> tuple[list[Job], Fault, int]:
@@ -49,8 +62,13 @@ class Interpreter:
                 isa.COMPUTE: a % 2**isa.MULTIPLICAND_BITS * scalar["factor"] + b + constant,
                 isa.LIMIT: min((a - b) % WRAP, constant),
                 isa.COUNT: self.count,
+                isa.LOOKUP: program[b + constant] if b + constant < len(program) else 0,
             }
-            if instruction is None or (instruction.unit and not 0 < a < 2**isa.ROW_COUNT_BITS):
+            if (
+                instruction is None
+                or not instruction.runs_on(self.geometry)
+                or (instruction.unit and not 0 < a < 2**isa.ROW_COUNT_BITS)
+            ):
                 return jobs, Fault.ILLEGAL_INSTRUCTION, position
             if instruction is isa.HALT:
                 return jobs, Fault.NONE, position
@@ -58,30 +76,46 @@ class Interpreter:
             if instruction in results and scalar["result"]:
                 self.registers[scalar["result"]] = results[instruction] % WRAP
             elif instruction is isa.BARRIER:
-                fenced = [job for job in jobs if job.instruction.unit is Unit.STORE]
+                stores = [job for job in jobs if job.instruction.unit is Unit.STORE]
+                fenced += stores[: max(len(stores) - constant, 0)]
             elif instruction.unit:
                 jobs.append(self._queue(instruction, word, a, b))
                 if instruction.decode(word).get("fence"):
-                    jobs[-1].after, fenced = fenced, []
+                    jobs[-1].after += fenced
+                    fenced = []
 
     def _queue(self, instruction: Instruction, word: int, rows: int, address: int) -> Job:
         fields = instruction.decode(word)
 
-        def used(uses: tuple[isa.Use, ...]) -> list[Buffer]:
-            return [
-                use.buffer
-                for use in uses
-                if fields.get(use.when or "", 1) and not fields.get(use.unless or "")
-            ]
+        reads, writes = (
+            [use for use in uses if use.applies(fields)] for uses in (instruction.reads, instruction.writes)
+        )
 
         def source(buffer: Buffer) -> Job | None:
             age = fields["age"] if buffer is Buffer.BANKS else 0
             return self.writers[buffer][-1 - age] if age < len(self.writers[buffer]) else None
 
-        sources = {buffer: source(buffer) for buffer in used(instruction.reads)}
-        job = Job(instruction, word, rows, address, sources, used(instruction.writes), [])
-        for buffer in job.writes:
-            self.writers[buffer].append(job)
+        newest = [use for use in reads if not use.whole] + [use for use in writes if use.in_place]
+        renewed = [use.buffer for use in writes if not use.in_place]
+        job = Job(
+            instruction, word, rows, address, {use.buffer: source(use.buffer) for use in newest}, renewed, []
+        )
+        for use in reads:
+            if use.whole:
+                job.after += self.changers[use.buffer]
+        for use in writes:
+            job.after += self.whole_readers[use.buffer]
+            if use.in_place:
+                job.after += self.since_renewal[use.buffer]
+            else:
+                self.writers[use.buffer].append(job)
+                self.since_renewal[use.buffer] = []
+            self.changers[use.buffer].append(job)
+        for use in newest:
+            self.since_renewal[use.buffer].append(job)
+        for use in reads:
+            if use.whole:
+                self.whole_readers[use.buffer].append(job)
         if instruction.unit is Unit.VECTOR:
             self.count = job.count
         return job

@@ -20,7 +20,6 @@ from disc_sim.benches.bench import Pulses, parameters, start, until
 from disc_sim.benches.interpreter import WRAP, Interpreter, Job
 from disc_sim.benches.streams import Sink
 
-_QUEUED = [instruction for instruction in isa.INSTRUCTIONS.values() if instruction.unit]
 _ROWS = 1  # the register that holds a legal number of rows
 
 
@@ -32,7 +31,7 @@ class _Bench:
         self.waiting: dict[Unit, deque[Job]] = {unit: deque() for unit in Unit}
         self.random = random.Random(seed)
         self._dut, self._geometry = dut, parameters()["config"].geometry
-        self._interpreter = Interpreter()
+        self._interpreter = Interpreter(self._geometry)
         self._contents: dict[tuple[Buffer, int], Job] = {}
         self._memory: dict[int, int] = {}
         self._expected = (Fault.NONE, 0)
@@ -113,7 +112,9 @@ class _Bench:
             job.rows,
             job.address,
         )
-        assert all(store.done for store in job.after), f"{job.instruction.name} passed its fence"
+        assert all(other.done for other in job.after), (
+            f"{job.instruction.name} passed one that it must follow"
+        )
         job.parts = command.part
         self._check_sources(job)
         for buffer in job.writes:
@@ -173,15 +174,18 @@ async def computes(dut: Any) -> None:
 async def keeps_program_order(dut: Any) -> None:
     """Loops shorter and longer than the cache, in one job after another, each unit in turn the slowest."""
     bench = await _start(dut, 2)
-    cache = parameters()["config"].geometry.cached_instructions
+    geometry = parameters()["config"].geometry
+    cache = geometry.cached_instructions
     for slowest in [*Unit, *Unit]:
         bench.paces = {unit: 0.02 if unit is slowest else bench.random.choice([0.1, 1]) for unit in Unit}
         program = [*_preamble(), _set(_ROWS, bench.random.choice([1, 2**isa.ROW_COUNT_BITS - 1])), _set(2, 0)]
         top = len(program)
         for _ in range(bench.random.choice([cache // 4, cache + 9])):
-            program += [isa.BARRIER.encode()] * (bench.random.random() < 0.1)
+            program += [isa.BARRIER.encode(constant=bench.random.choice([0, 1, 3, 9]))] * (
+                bench.random.random() < 0.1
+            )
             unit = bench.random.choice([Unit.LOAD, *Unit])
-            program += [bench.queued(bench.random.choice([each for each in _QUEUED if each.unit is unit]))]
+            program += [bench.queued(bench.random.choice(isa.instructions_of(geometry, unit)))]
         program += [isa.COMPUTE.encode(result=2, b=2, constant=1), isa.BRANCH.encode(a=2, b=3, constant=top)]
         await bench.run([*program, isa.HALT.encode()])
 
@@ -216,6 +220,30 @@ async def fences_only_after_a_barrier(dut: Any) -> None:
 
 
 @cocotb.test()
+async def a_barrier_spares_the_newest_stores(dut: Any) -> None:
+    bench = await _start(dut, 8)
+    store, load = bench.queued(isa.STORE_REALS), bench.queued(isa.LOAD_BIAS, indexed=0, fence=1)
+    body = [store, store, isa.BARRIER.encode(constant=2), load, isa.BARRIER.encode(constant=1), load]
+    await _check_stall(bench, dut, body, Unit.STORE, {Unit.LOAD: 1})
+
+
+@cocotb.test()
+async def looks_up_tables(dut: Any) -> None:
+    """Without SAR, the first `lookup` is a fault."""
+    bench = await _start(dut, 9)
+    program, table = _preamble(), 200
+    for _ in range(40):
+        program += [
+            isa.LOOKUP.encode(
+                result=2, b=bench.random.randrange(3, 16), constant=table + bench.random.randrange(300)
+            )
+        ]
+        program += [bench.queued(isa.LIST, address=2)]
+    program += [isa.HALT.encode()] * (table - len(program))
+    await bench.run([*program, *(bench.random.getrandbits(isa.INSTRUCTION_BITS) for _ in range(320))])
+
+
+@cocotb.test()
 async def waits_for_a_full_queue(dut: Any) -> None:
     bench = await _start(dut, 5)
     body = [*[bench.queued(isa.MEASURE)] * (QUEUE_DEPTH + 1), bench.queued(isa.LOAD_KEYS)]
@@ -227,6 +255,10 @@ async def refuses_illegal_instructions(dut: Any) -> None:
     bench = await _start(dut, 6)
     bench.paces = dict.fromkeys(Unit, 0.03)
     illegal = [opcode for opcode in range(2**isa.OPCODE_BITS) if opcode not in isa.INSTRUCTIONS]
+    lacking = (
+        each for each in isa.INSTRUCTIONS.values() if not each.runs_on(parameters()["config"].geometry)
+    )
+    illegal += [bench.queued(each) if each.unit else each.encode() for each in lacking]
     illegal += [bench.queued(isa.COPY, rows=register) for register in (0, 2)]
     for word in [*illegal, isa.HALT.encode()]:
         before = [_set(_ROWS, 1), _set(2, 2**isa.ROW_COUNT_BITS + 1), bench.queued(isa.LIST, address=0)]

@@ -86,11 +86,7 @@ class _Bench:
             cared = step.cared[index] if step.cared else -1
             assert word & cared == expected, f"{what}: word {index} is\n{word:x}, not\n{expected:x}"
 
-        reads = [
-            str(use.buffer)
-            for use in step.instruction.reads
-            if (not use.when or step.fields.get(use.when)) and not step.fields.get(use.unless or "")
-        ]
+        reads = [str(use.buffer) for use in step.instruction.reads if use.applies(step.fields)]
         expected_counts = Counter(dict.fromkeys(reads, step.words))
         expected_counts["saturations"] = step.saturations
         expected_counts["block_state"] = len(step.block_states)

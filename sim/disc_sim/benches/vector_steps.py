@@ -88,8 +88,9 @@ class Script:
     def quantise(self) -> Iterator[Step]:
         x, _, bias, factor = self._operands()
         for factors, biases in ((factor, bias), (np.ones_like(factor), 0 * bias)):
-            step = self._step(isa.QUANTISE, x, dict(source=x, factor=factors, bias=biases))
-            yield self._gives_operands(step, vector.affine(x, factors, biases))
+            limit = self._limit()
+            step = self._step(isa.QUANTISE, x, dict(source=x, factor=factors, bias=biases), limit=limit)
+            yield self._gives_operands(step, vector.affine(x, factors, biases), limit)
 
     def layer_norm(self) -> Iterator[Step]:
         rows = self._rows()
@@ -120,9 +121,10 @@ class Script:
             factor, bias = (self._reals(1, x.shape[1]) for _ in range(2))
             if x is chunks[0]:  # nothing hides the low bits of the row's factors
                 factor, bias = np.full_like(factor, 64), 0 * bias
-            step = self._step(isa.NORMALISE, x, dict(source=x, factor=factor, bias=bias))
+            limit = LINEAR_LIMIT if x is chunks[0] else self._limit()
+            step = self._step(isa.NORMALISE, x, dict(source=x, factor=factor, bias=bias), limit=limit)
             normal = vector.affine(x, row_scale[:, None], row_bias[:, None])
-            yield self._gives_operands(step, vector.affine(normal, factor, bias))
+            yield self._gives_operands(step, vector.affine(normal, factor, bias), limit)
             yield from self._something_else()
 
     def softmax(self) -> Iterator[Step]:
@@ -137,6 +139,7 @@ class Script:
             state, past_decay, block_decay = attention.weigh(past, block)
             threshold = int(self._random.choice([-(2**23), 2**23 - 1, *self._random.integers(-5000, 500, 4)]))
             fields = dict(first=ends["first"], log_threshold=threshold % 2**formats.LOG_THRESHOLD_BITS)
+            fields["octaves"] = lower = int(self._random.choice([0, 15, self._random.integers(16)]))
             step = Step(isa.WEIGH, rows, rows, {**fields, "groups": int(self._random.integers(256))}, {})
             step.buffers[Buffer.ADDEND] = _states(past, self._scores(rows), self._junk(rows))
             step.block_states = [
@@ -150,12 +153,17 @@ class Script:
                 shape = (rows, self._columns())
                 sums, earlier = self._reals(*shape), self._reals(*shape)
                 merged = attention.merge(earlier * (1 - ends["first"]), past_decay, sums, block_decay)
-                last = int(self._random.integers(2))
+                last, limit = int(self._random.integers(2)), self._limit()
                 step = self._step(
-                    isa.MERGE, sums, dict(results=sums, addend=earlier), first=ends["first"], last=last
+                    isa.MERGE,
+                    sums,
+                    dict(results=sums, addend=earlier),
+                    first=ends["first"],
+                    last=last,
+                    limit=limit,
                 )
-                divided = vector.multiply(merged, attention.gain(state)[:, None])
-                yield self._gives_operands(step, divided) if last else self._gives_reals(step, merged)
+                divided = vector.multiply(merged, attention.gain(state, lower)[:, None])
+                yield self._gives_operands(step, divided, limit) if last else self._gives_reals(step, merged)
             past = state
 
     def copy(self) -> Iterator[Step]:
@@ -210,6 +218,9 @@ class Script:
         ]
         if (choice := self._random.integers(2 * len(uses))) < len(uses):
             yield next(uses[choice]())
+
+    def _limit(self) -> int:
+        return int(self._random.choice([formats.COARSE_LIMIT, LINEAR_LIMIT]))
 
     def _rows(self) -> int:
         most = self._geometry.tile_rows
@@ -282,7 +293,7 @@ class Script:
     def _gives_reals(self, step: Step, reals: Floats) -> Step:
         return step.expect(formats.encode_reals(reals), REAL_BITS, self._geometry.vector_width)
 
-    def _gives_operands(self, step: Step, reals: Floats, limit: int = LINEAR_LIMIT) -> Step:
+    def _gives_operands(self, step: Step, reals: Floats, limit: int) -> Step:
         operands, step.saturations = vector.quantise(reals, limit)
         word_bytes = self._geometry.vector_width // GROUP * formats.GROUP_BYTES
         return step.expect(formats.encode_operands(operands), 8, word_bytes)

@@ -157,7 +157,7 @@ class Assembler:
     def spans(self, total: int, size: int, *, ends: bool = False, unrolled: bool = False) -> Iterator[Span]:
         """Cut a range into pieces. A short last piece is emitted apart, and so are both ends if `ends`.
 
-        If `unrolled`, all are. Without `ends`, `first` and `last` say only whether the piece is the whole range.
+        If `unrolled`, all are. Without `ends`, `first` and `last` say only whether a piece is the whole.
         """
         pieces = ceil_div(total, size)
         if pieces == 1:

@@ -38,6 +38,8 @@ class _Linear:
     def __init__(self, code: Emitter, layer: LinearLayer) -> None:
         self._code, self._layer, self._geometry = code, layer, code.geometry
         self._tiling = LinearTiling(code.geometry, layer.columns.width, layer.source.width)
+        self._finished: tuple[Rows, Span] | None = None
+        """The tile in OUT, if it has not been stored."""
 
     def emit(self, tokens: Tokens) -> None:
         code, layer, tiling = self._code, self._layer, self._tiling
@@ -54,13 +56,25 @@ class _Linear:
                 for part in code.spans(tiling.depth, tiling.part, ends=True, unrolled=unrolled):
                     age -= 1
                     self._multiply(rows, columns, part, age)
-                    if layer.refilling and part.first:
-                        layer.refilling.emit_beside(code, tokens, rows, columns)
+                    self._in_its_shadow(tokens, rows, columns, part)
                 if layer.carried:
-                    if columns.last:
-                        emit_operand_copy(code, layer.source, layer.carried.operands, rows)
                     code.store(layer.carried.sums, rows, self._whole_slots(columns))
+                self._store_finished()
                 self._finish(rows, columns)
+                # A result's store waits for the vector unit, and would hold up the next tile's sums.
+                if columns.last or not (layer.carried and unrolled and tiling.operands_stay):
+                    self._store_finished()
+
+    def _in_its_shadow(self, tokens: Tokens, rows: Rows, columns: Span, part: Span) -> None:
+        """What the other units do while the array multiplies."""
+        code, layer = self._code, self._layer
+        if layer.refilling and part.first:
+            self._store_finished()
+            layer.refilling.emit_beside(code, tokens, rows, columns)
+        if layer.addition and part.first:
+            layer.addition.load_tile(code, rows, columns)
+        if layer.carried and (columns.first if self._tiling.operands_stay else columns.last):
+            emit_operand_copy(code, layer.source, layer.carried.operands, rows, part)
 
     def _multiply(self, rows: Rows, columns: Span, part: Span, age: int) -> None:
         code, layer, geometry = self._code, self._layer, self._geometry
@@ -109,9 +123,14 @@ class _Linear:
         for row, load in enumerate((isa.LOAD_SCALE, isa.LOAD_BIAS, isa.LOAD_FACTOR)[: layer.columns.rows]):
             code.load(load, layer.columns, one_row(row), columns)
         if layer.addition:
-            layer.addition.emit_tile(code, rows, columns, from_results=True, pitch=pitch)
+            layer.addition.add_tile(code, rows, columns, from_results=True, pitch=pitch)
         if layer.results:
             quantising = {} if layer.limit is None else {"quantise": 1, "limit": layer.limit}
             code.vector(isa.FINISH, rows, columns, pitch=pitch, gelu=layer.gelu, **quantising)
-        for result in layer.results:
-            code.store(result, rows, columns)
+            self._finished = rows, columns
+
+    def _store_finished(self) -> None:
+        if self._finished:
+            for result in self._layer.results:
+                self._code.store(result, *self._finished)
+        self._finished = None

@@ -83,7 +83,7 @@ class Ordering:
         self._unsettled.clear()
 
     def _spare_last_tile(self, latest: _Tile, least: int) -> bool:
-        """Wait for all but the last tile's stores, if its loop had `least` rows. Returns whether it may have."""
+        """Wait for all stores but the last tile's, if its loop had `least` rows; says if it may have."""
         count = latest.tokens.count
         if isinstance(count, int):
             self._barrier(latest.stores * (count >= least))

@@ -10,7 +10,7 @@ from disc.compiler.memory import Kind, Matrix
 from disc.compiler.ordering import Tokens
 from disc.isa import instructions as isa
 from disc.isa.buffers import MAX_TILE_COLUMNS
-from disc.numbers.formats import GROUP, REAL_BYTES, ceil_div, encode_reals, to_real
+from disc.numbers.formats import GROUP, GROUP_BYTES, REAL_BYTES, ceil_div, encode_reals, to_real
 from disc.quantisation.parameters import NormParameters
 
 
@@ -31,13 +31,20 @@ class Addition:
     gate: Matrix | None
     result: Matrix
 
-    def emit_tile(self, code: Emitter, rows: Rows, columns: Span, **fields: int) -> None:
-        """The update is in a buffer already."""
+    def load_tile(self, code: Emitter, rows: Rows, columns: Span) -> None:
         if self.gate:
             code.load(isa.LOAD_FACTOR, self.gate, one_row(0), columns)
         code.load(isa.LOAD_ADDEND, self.residual, rows, columns)
+
+    def add_tile(self, code: Emitter, rows: Rows, columns: Span, **fields: int) -> None:
+        """After `load_tile`, with the update in a buffer."""
         code.vector(isa.ADD, rows, columns, gated=self.gate is not None, **fields)
         code.store(self.result, rows, columns)
+
+    def emit_tile(self, code: Emitter, update: Matrix, rows: Rows, columns: Span) -> None:
+        code.load(isa.LOAD_SOURCE, update, rows, columns)
+        self.load_tile(code, rows, columns)
+        self.add_tile(code, rows, columns)
 
 
 @dataclass(frozen=True)
@@ -64,8 +71,7 @@ class Refilling:
                     with code.unless_below(count, rows.count):
                         code.assign(count, rows.count)
                     code.load(isa.LOAD_INDICES, self.reused.listed, Rows(start, count))
-                    code.load(isa.LOAD_SOURCE, self.cache, Rows(start, count, indexed=True), columns)
-                    self.addition.emit_tile(code, Rows(start, count, indexed=True), columns)
+                    self.addition.emit_tile(code, self.cache, Rows(start, count, indexed=True), columns)
                     code.assign(start, start + count)
         code.load(isa.LOAD_INDICES, computed.listed, rows.packed)
 
@@ -75,8 +81,7 @@ def emit_addition(
 ) -> None:
     for rows in _row_tiles(code, tokens, addition.residual, update, first=first):
         for columns in code.column_tiles(update.width):
-            code.load(isa.LOAD_SOURCE, update, rows, columns)
-            addition.emit_tile(code, rows, columns)
+            addition.emit_tile(code, update, rows, columns)
 
 
 def emit_copy(code: Emitter, source: Matrix, result: Matrix, tokens: Tokens) -> None:
@@ -87,15 +92,16 @@ def emit_copy(code: Emitter, source: Matrix, result: Matrix, tokens: Tokens) -> 
             code.store(result, rows, columns)
 
 
-def emit_operand_copy(code: Emitter, source: Matrix, result: Matrix, rows: Rows) -> None:
+def emit_operand_copy(code: Emitter, source: Matrix, result: Matrix, rows: Rows, columns: Span) -> None:
     """A tile of at most `sliced_rows` rows of operands, as plain bytes."""
-    geometry, size = code.geometry, source.kind.bytes_of(source.width)
-    source, result = (replace(matrix, kind=Kind.BYTES, width=size) for matrix in (source, result))
+    geometry, size = code.geometry, source.kind.bytes_of(columns.size)
+    start = columns.start * GROUP_BYTES // GROUP
+    source, result = (replace(matrix, kind=Kind.BYTES) for matrix in (source, result))
     most = min(geometry.tile // geometry.sliced_rows, MAX_TILE_COLUMNS) * REAL_BYTES
     for piece in code.spans(size, even_size(size, most, geometry.vector_width * REAL_BYTES)):
-        code.load(isa.LOAD_SOURCE, source, rows, piece)
+        code.load(isa.LOAD_SOURCE, source, rows, Span(start + piece.start, piece.size))
         code.queue(isa.COPY, rows.count, groups=ceil_div(piece.size, GROUP * REAL_BYTES))
-        code.store(result, rows, piece)
+        code.store(result, rows, Span(start + piece.start, piece.size))
 
 
 def emit_modulation(

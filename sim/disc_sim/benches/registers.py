@@ -1,0 +1,72 @@
+"""The register block against the register map, through cocotbext-axi."""
+
+from itertools import cycle
+from typing import Any
+
+import cocotb
+from cocotb.triggers import ClockCycles
+from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
+
+from disc.isa import registers
+from disc.isa.instructions import ADDRESS_BITS
+from disc.isa.registers import Control, Register, Status
+from disc_hw.control.registers import EVENT_BITS
+from disc_sim.benches.bench import Pulses, parameters, start
+
+
+class _Host:
+    def __init__(self, dut: Any) -> None:
+        self.bus: Any = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "bus_"), dut.clk, dut.rst)
+        write, read = self.bus.write_if, self.bus.read_if
+        channels = (write.aw_channel, write.w_channel, write.b_channel, read.ar_channel, read.r_channel)
+        for stalls, channel in enumerate(channels, 1):
+            channel.set_pause_generator(cycle([1] * stalls + [0]))
+
+    async def read(self, register: Register) -> int:
+        answer = await self.bus.read(register.offset, register.bits // 8)
+        assert answer.resp == AxiResp.OKAY
+        return int.from_bytes(answer.data, "little")
+
+    async def write(self, register: Register, value: int) -> AxiResp:
+        return (await self.bus.write(register.offset, int(value).to_bytes(register.bits // 8, "little"))).resp
+
+
+@cocotb.test()
+async def holds_addresses_and_refuses_other_writes(dut: Any) -> None:
+    await start(dut)
+    host = _Host(dut)
+    assert await host.read(registers.ID) == parameters()["id"]
+    for register, port in ((registers.BASE, dut.base), (registers.PROGRAM, dut.program)):
+        assert await host.write(register, 2**64 - 4096) == AxiResp.OKAY
+        await host.bus.write(register.offset + 2, b"\0")
+        assert await host.read(register) == int(port.value) == 2**ADDRESS_BITS - 4096 - 0xFF0000
+    for register in registers.REGISTER_MAP:
+        assert register.writable or await host.write(register, 1) == AxiResp.SLVERR
+    assert (await host.bus.read(0xFC, 4)).resp == AxiResp.SLVERR
+
+
+@cocotb.test()
+async def runs_a_job_and_counts_beyond_32_bits(dut: Any) -> None:
+    await start(dut)
+    host, starts = _Host(dut), Pulses(dut, "start")
+    await host.write(registers.CONTROL, Control.START)
+    dut.busy.value = 1
+    await host.write(registers.CONTROL, Control.START)
+    await host.write(registers.BASE, 4096)
+    assert (len(starts.cycles), int(dut.base.value), await host.read(registers.STATUS)) == (1, 0, Status.BUSY)
+
+    cycles, events = 17_000, {name: 2**EVENT_BITS - 1 - n for n, name in enumerate(registers.COUNTERS)}
+    for name, count in events.items():
+        dut[f"events__{name}"].value = count
+    await ClockCycles(dut.clk, cycles)
+    dut.busy.value, dut.finished.value = 0, 1
+    await ClockCycles(dut.clk, 1)
+    dut.finished.value = 0
+    for name, register in registers.COUNTERS.items():
+        assert await host.read(register) == cycles * events[name] > 2**32, name
+    assert dut.irq.value and await host.read(registers.STATUS) == Status.DONE
+
+    await host.write(registers.CONTROL, Control.ACKNOWLEDGE)
+    assert not dut.irq.value and await host.read(registers.COUNTERS["cycles"])
+    await host.write(registers.CONTROL, Control.START)
+    assert not await host.read(registers.COUNTERS["cycles"])
