@@ -12,7 +12,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n $(JOBS) --dist worksteal
 export CONFIG
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-full verilog sim compare lint verilator
+.PHONY: help demo test test-full verilog sim compare bench lint verilator
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
@@ -36,6 +36,10 @@ sim: verilator ## Run the cocotb benches; results go to build/sim
 
 compare: verilator ## Compare two backends, layer by layer
 	$(BIN)/disc compare --steps 4 --method disc --config "$$CONFIG"
+
+bench: verilator ## Measure the RTL against its peak; also writes build/bench.json
+	@mkdir -p build
+	$(BIN)/disc bench --json build/bench.json
 
 lint: $(ENVIRONMENT) ## Check style, types and the direction of imports
 	$(BIN)/ruff check

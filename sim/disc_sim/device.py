@@ -136,6 +136,8 @@ def _check(options: DeviceOptions, size: int) -> None:
     for name, cycles in (("memory latency", options.memory_latency), ("beat time", options.beat_cycles)):
         if not isinstance(cycles, int) or not 1 <= cycles <= _MOST_CYCLES:
             raise UserError(f"the {name} is {cycles!r}; give 1 to {_MOST_CYCLES:,} whole cycles")
+    if options.shared_bandwidth is not None and not options.shared_bandwidth >= 1:
+        raise UserError(f"the shared bandwidth is {options.shared_bandwidth}; give 1 byte a cycle or more")
     if options.base % PAGE_BYTES or not 0 <= options.base <= (1 << ADDRESS_BITS) - size:
         raise UserError(
             f"a memory of {size:,} bytes cannot start at {options.base:#x}; "
@@ -149,5 +151,7 @@ def _check(options: DeviceOptions, size: int) -> None:
     if options.harness == "cocotb":
         if options.waveform:
             raise UserError("the cocotb harness cannot record a window of cycles; use the fast harness")
+        if options.timeline is not None or options.shared_bandwidth is not None:
+            raise UserError("the cocotb harness has no timeline or shared bandwidth; use the fast harness")
         if not (find_spec("cocotb") and find_spec("cocotbext") and find_spec("cocotbext.axi")):
             raise UserError("the cocotb harness needs cocotb; run `pip install 'disc-accel[benches]'`")

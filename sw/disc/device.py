@@ -1,6 +1,6 @@
 """What the driver needs of a device: a memory, a register port and an interrupt."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Literal, Protocol
@@ -21,16 +21,35 @@ class Waveform:
     last_cycle: int
 
 
+@dataclass
+class Activity:
+    """What one device's `activity` port showed, in the cycles of its jobs."""
+
+    changes: list[NDArray[np.int64]] = field(default_factory=list)
+    """Arrays whose rows are a cycle and the new value."""
+    room: int = 500_000
+    """Changes that are still kept; Perfetto slows down on more. Below 0, some were dropped."""
+
+    def add(self, changes: NDArray[np.int64]) -> None:
+        if self.room > 0:
+            self.changes.append(changes[: self.room])
+        self.room -= len(changes)
+
+
 @dataclass(frozen=True)
 class DeviceOptions:
     memory_latency: int = 64
     """Cycles from a read's address to its first beat, and from a write's last beat to its response."""
     beat_cycles: int = 1
     """Cycles a beat, each way."""
+    shared_bandwidth: float | None = None
+    """If given, the bytes a cycle that reads and writes may take together."""
     stall_seed: int | None = None
     """If given, every AXI channel also stalls at random."""
     harness: Literal["fast", "cocotb"] = "fast"
     waveform: Waveform | None = None
+    timeline: list[Activity] | None = field(default=None, compare=False, repr=False)
+    """If given, each device appends its activity."""
     base: int = 0
     """The bus address at which the memory starts."""
 

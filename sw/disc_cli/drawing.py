@@ -2,16 +2,20 @@
 
 import io
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
+from disc.device import Activity
 from disc.errors import UserError
 from disc.methods import load_method
 from disc.numbers.formats import Floats
+from disc.pipeline.notices import warn
 from disc_cli.outputs import check_writable, json_bytes, write_files
+from disc_sim.timeline import trace_bytes
 
 if TYPE_CHECKING:
     from disc.pipeline.pictures import Picture
@@ -30,10 +34,13 @@ def prepare(options: Namespace) -> "Picture":
 
 
 class PictureFiles:
-    """The files that -o, --latents and --json name."""
+    """The files that -o, --latents, --json and --timeline name."""
 
-    def __init__(self, image: Path | None, latents: Path | None, figures: Path | None) -> None:
-        check_writable(image, latents, figures)
+    def __init__(
+        self, image: Path | None, latents: Path | None, figures: Path | None, timeline: Path | None = None
+    ) -> None:
+        check_writable(image, latents, figures, timeline)
+        self._timeline = timeline
         self._image, self._latents, self._figures = image, latents, figures
         self._format = Image.registered_extensions().get((image and image.suffix.lower()) or ".png", "")
         if self._format not in ("PNG", "JPEG", "WEBP", "BMP", "TIFF"):
@@ -43,7 +50,9 @@ class PictureFiles:
         if self._image and picture.model.decoder:
             picture.model.decoder.load()
 
-    def write(self, picture: "Picture", latent: Floats, figures: dict[str, Any]) -> None:
+    def write(
+        self, picture: "Picture", latent: Floats, figures: dict[str, Any], activity: Sequence[Activity] = ()
+    ) -> None:
         from disc.pipeline.decoding import to_image
 
         contents: dict[Path, bytes] = {}
@@ -55,6 +64,10 @@ class PictureFiles:
             contents[self._latents] = buffer.getvalue()
         if self._figures:
             contents[self._figures] = json_bytes(figures | picture.describe())
+        if self._timeline:
+            contents[self._timeline] = trace_bytes(activity)
+            if any(device.room < 0 for device in activity):
+                warn(f"{self._timeline} ends early, to stay small enough for Perfetto; take fewer steps")
         write_files(contents)
         for path in contents:
             print(f"wrote {path}")

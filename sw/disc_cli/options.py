@@ -58,6 +58,7 @@ def _generate(parser: argparse.ArgumentParser) -> None:
     )
     _device(parser)
     add("--check", action="store_true", help="with rtl: confirm that golden gives the same bits")
+    add("--timeline", type=_path, metavar="FILE", help="with rtl: the units' activity, for Perfetto")
     _picture_outputs(parser, "the picture (disc.png if no output is named)")
 
 
@@ -95,6 +96,11 @@ def _replay(parser: argparse.ArgumentParser) -> None:
     add("--json", type=_path, metavar="FILE", help="the results")
 
 
+def _bench(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="only these, such as block or attention")
+    parser.add_argument("--json", type=_path, metavar="FILE", help="the results")
+
+
 def _verilog(parser: argparse.ArgumentParser) -> None:
     _config(parser)
     parser.add_argument(
@@ -109,6 +115,7 @@ def _verilog(parser: argparse.ArgumentParser) -> None:
 
 _COMMANDS = {
     "generate": ("Draw a picture.", _generate),
+    "bench": ("Measure the RTL against its peak.", _bench),
     "verilog": ("Write the design as Verilog.", _verilog),
     "compare": ("Run two backends in lock-step, and give the error of each layer and step.", _compare),
     "capture": ("Save some blocks and steps of a run in floats as a trace.", _capture),

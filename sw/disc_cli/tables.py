@@ -11,6 +11,10 @@ def print_figures(figures: Mapping[str, Any]) -> None:
     if "cycles" in figures:
         rows["cycles"] = f"{figures['cycles']:,} (counted in RTL)"
         rows["utilisation"] = f"{figures['utilisation']:.1%} of {figures['peak_macs_per_cycle']} multipliers"
+        rows |= {
+            f"  {cause}": f"{n / figures['cycles']:.1%} of cycles"
+            for cause, n in figures["cycles_by_cause"].items()
+        }
         rows["memory traffic"] = f"{figures['dram_bytes']:,} bytes"
         rows |= {f"  {kind}": f"{count:,}" for kind, count in figures["bytes_by_kind"].items() if count}
     executed, dense = figures["macs_executed"], figures["macs_dense"]

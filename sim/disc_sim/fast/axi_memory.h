@@ -18,6 +18,7 @@
 struct MemorySettings {
   uint8_t* memory;
   uint64_t size, base, latency, beat_cycles, stalls, seed;
+  double shared_bandwidth;  // bytes a cycle; 0 for no limit
 };
 
 inline void require(bool holds, const char* subject, const char* otherwise) {
@@ -48,6 +49,8 @@ class AxiMemory {
   // Call before each rising edge. Makes that edge's transfers, and sets the inputs for the next cycle.
   void step(Vtop& top) {
     ++now_;
+    credit_ = std::min(credit_ + settings_.shared_bandwidth, double(kBusBytes));
+    funded_ = settings_.shared_bandwidth == 0 || credit_ > 0;
     take_read_request(top);
     answer_read(top);
     take_write_request(top);
@@ -131,8 +134,10 @@ class AxiMemory {
       keep_busy(next_read_ = now_ + settings_.beat_cycles);
     }
     top.m_axi_rvalid =
-        !read_beats_.empty() && now_ + 1 >= std::max(read_beats_.front().due, next_read_) && r_stalls_.allow();
+        !read_beats_.empty() && now_ + 1 >= std::max(read_beats_.front().due, next_read_) && funded_ &&
+        r_stalls_.allow();
     if (top.m_axi_rvalid) {
+      credit_ -= kBusBytes;
       const ReadBeat& beat = read_beats_.front();
       std::memcpy(&top.m_axi_rdata, beat.data.data(), kBusBytes);
       top.m_axi_rlast = beat.last;
@@ -159,9 +164,10 @@ class AxiMemory {
     w_held_.check("W", beat, top.m_axi_wready);
     if (beat && top.m_axi_wready) {
       write_beats_.push_back(*beat);
+      credit_ -= kBusBytes;
       keep_busy(next_write_ = now_ + settings_.beat_cycles);
     }
-    top.m_axi_wready = now_ + 1 >= next_write_ && w_stalls_.allow();
+    top.m_axi_wready = now_ + 1 >= next_write_ && funded_ && w_stalls_.allow();
 
     // Data may come before its address, so beats are matched with bursts once both are here.
     while (whole_writes_ < writes_.size() && matched_beats_ < write_beats_.size()) {
@@ -207,6 +213,8 @@ class AxiMemory {
   Held<Burst> ar_held_, aw_held_;
   Held<WriteBeat> w_held_;
   uint64_t now_ = 0, busy_until_ = 0, next_read_ = 0, next_write_ = 0;
+  double credit_ = 0;  // of the shared bandwidth; a beat may overdraw it
+  bool funded_ = true;
   std::deque<ReadBeat> read_beats_;
   std::deque<Write> writes_;  // requested and not yet answered; the first `whole_writes_` have all their data
   std::deque<WriteBeat> write_beats_;

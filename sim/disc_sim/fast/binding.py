@@ -10,8 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from disc.config import Config
-from disc.device import DeviceOptions
+from disc.device import Activity, DeviceOptions
 from disc.errors import DeviceError, UserError
 from disc.isa import registers
 from disc_sim.fast.build import build_library
@@ -24,13 +26,20 @@ class _Settings(ctypes.Structure):
     _fields_ = (
         ("memory", c_void_p),
         *((name, c_uint64) for name in ("size", "base", "latency", "beat_cycles", "stalls", "seed")),
+        ("shared_bandwidth", ctypes.c_double),
         ("waveform", c_char_p),
-        *((name, c_uint64) for name in ("first_cycle", "last_cycle")),
+        *((name, c_uint64) for name in ("first_cycle", "last_cycle", "timeline")),
     )
 
 
 class _Progress(ctypes.Structure):
-    _fields_ = tuple((name, c_uint64) for name in ("interrupt", "quiet_cycles", "strayed", "stray_address"))
+    _fields_ = (
+        *(
+            (name, c_uint64)
+            for name in ("interrupt", "quiet_cycles", "strayed", "stray_address", "change_count")
+        ),
+        ("changes", POINTER(c_uint64)),
+    )
 
 
 @cache
@@ -55,6 +64,11 @@ class FastHarness:
         self.memory = map_memory(size)
         settings = _Settings(self.memory.ctypes.data, size, options.base)
         settings.latency, settings.beat_cycles = options.memory_latency, options.beat_cycles
+        settings.shared_bandwidth = options.shared_bandwidth or 0
+        self._activity = Activity()
+        if options.timeline is not None:
+            settings.timeline = 1
+            options.timeline.append(self._activity)
         if options.stall_seed is not None:
             settings.stalls, settings.seed = 1, options.stall_seed & _LARGEST
         self._waveform = window = options.waveform
@@ -80,6 +94,10 @@ class FastHarness:
     def advance(self) -> Progress:
         report = _Progress()
         self._call(self._library.disc_advance, byref(report))
+        if report.change_count:
+            self._activity.add(
+                np.ctypeslib.as_array(report.changes, (report.change_count, 2)).astype(np.int64)
+            )
         stray = report.stray_address if report.strayed else None
         return Progress(bool(report.interrupt), report.quiet_cycles, stray)
 

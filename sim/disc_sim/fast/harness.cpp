@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "Vtop.h"
 #include "axi_memory.h"
@@ -17,11 +18,12 @@
 struct Settings {
   MemorySettings memory;
   const char* waveform;
-  uint64_t first_cycle, last_cycle;
+  uint64_t first_cycle, last_cycle, timeline;
 };
 
 struct Progress {
-  uint64_t interrupt, quiet_cycles, strayed, stray_address;
+  uint64_t interrupt, quiet_cycles, strayed, stray_address, change_count;
+  const uint64_t* changes;  // of `activity`: pairs of a cycle and a value, valid until the next call
 };
 
 namespace {
@@ -114,8 +116,10 @@ class Harness {
 #if VM_TRACE
     trace_.flush();
 #endif
+    reported_ = std::exchange(changes_, {});
     const auto stray = std::exchange(memory_.stray_address, std::nullopt);
-    return {top_.irq, memory_.quiet_cycles(), stray.has_value(), stray.value_or(0)};
+    return {top_.irq, memory_.quiet_cycles(), stray.has_value(), stray.value_or(0), reported_.size() / 2,
+            reported_.data()};
   }
 
   uint64_t job_cycles() const { return job_cycles_; }
@@ -165,6 +169,10 @@ class Harness {
   void step() {
     memory_.step(top_);
     clock();
+    if (settings_.timeline && in_job_ && (top_.activity != activity_ || top_.irq)) {
+      activity_ = top_.irq ? 0 : top_.activity;
+      changes_.insert(changes_.end(), {job_cycles_, activity_});
+    }
     job_cycles_ += in_job_;
     if (top_.irq) in_job_ = false;
   }
@@ -196,7 +204,8 @@ class Harness {
   VerilatedVcdC trace_;
 #endif
   bool in_job_ = false, broken_ = false;
-  uint64_t job_cycles_ = 0;
+  uint64_t job_cycles_ = 0, activity_ = 0;
+  std::vector<uint64_t> changes_, reported_;
   std::string error_;
 };
 

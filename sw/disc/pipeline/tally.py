@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from disc.backend import Pass
+from disc.isa.registers import cycles_by_cause
 from disc.operators import SAR_MODES, Step
 from disc.pipeline.notices import warn
 from disc.work import Work
@@ -74,6 +75,9 @@ class Tally:
                 "cycles": cycles,
                 "peak_macs_per_cycle": multipliers,
                 "utilisation": _share(self.macs_executed, multipliers * cycles),
+                "cycles_by_cause": {
+                    cause: float(n) for cause, n in cycles_by_cause(self.counters, multipliers).items()
+                },
                 "dram_bytes": int(self.counters["read_bytes"] + self.counters["written_bytes"]),
                 "bytes_by_kind": {kind: int(self.counters[f"{kind}_bytes"]) for kind in TRAFFIC},
                 "counters": {name: int(count) for name, count in self.counters.items()},

@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,12 @@ def run(options: Namespace) -> int:
     config, device = load_config(options.config), device_options(options, options.backend == "rtl")
     if options.check and options.backend != "rtl":
         raise UserError("--check compares the RTL with golden; add --backend rtl")
+    if options.timeline:
+        if options.backend != "rtl":
+            raise UserError("--timeline shows the RTL's units; add --backend rtl")
+        device = replace(device, timeline=[])
     image = options.output or (None if options.latents or options.json else Path("disc.png"))
-    files = PictureFiles(image, options.latents, options.json)
+    files = PictureFiles(image, options.latents, options.json, options.timeline)
     picture = prepare(options)
     files.check_decoder(picture)
 
@@ -32,7 +37,7 @@ def run(options: Namespace) -> int:
         expected, _ = picture.draw(backends.make("golden"), "golden")
         differing = np.count_nonzero(latent.view(np.uint32) != expected.view(np.uint32))
         figures["equals_golden"] = not differing
-    files.write(picture, latent, figures)
+    files.write(picture, latent, figures, device.timeline or ())
     print_figures(figures)
     tally.warn_of_saturations()
     if differing:

@@ -1,0 +1,1 @@
+"""`disc bench`: how near the RTL comes to its peak."""

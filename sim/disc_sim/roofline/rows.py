@@ -1,0 +1,198 @@
+"""The benchmark's rows. Each is counted in RTL, from start to interrupt."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from disc.config import PRESETS, Config
+from disc.device import DeviceOptions
+from disc.float_backend import FloatBackend
+from disc.isa.hashes import HASHES
+from disc.isa.registers import cycles_by_cause
+from disc.methods import load_method
+from disc.operators import Step
+from disc.pipeline.backends import Backends
+from disc.pipeline.branches import Branches
+from disc.pipeline.loading import load_model
+from disc.pipeline.pictures import Picture, Request
+from disc.pipeline.tally import Tally
+from disc_sim.roofline import scalesim, workloads
+from disc_sim.roofline.workloads import Workload
+
+SMALL, PAPER = PRESETS["small"], PRESETS["paper"]
+AS_GEMMINI = replace(SMALL, bus_bits=128)
+MACS_PER_BYTE = 76  # DiSC's 38 cores of 4,096 multipliers at 1 GHz, over 2,048 GB/s
+SPARSITY = 0.6
+
+
+@dataclass(frozen=True)
+class Result:
+    value: float
+    counters: Counter[str]
+    multipliers: int
+    details: dict[str, Any] = field(default_factory=dict)
+    """Other shares, by name."""
+
+    def figures(self) -> dict[str, Any]:
+        cycles = self.counters["cycles"]
+        causes = {
+            name: float(n / cycles) for name, n in cycles_by_cause(self.counters, self.multipliers).items()
+        }
+        return {"value": self.value, "cycles": cycles, "causes": causes, "details": self.details}
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    target: float
+    measure: Callable[[], Result]
+    beside: str = ""
+
+
+def _utilisation(workload: Workload, config: Config, options: DeviceOptions) -> Result:
+    # A set-up belongs to the first pass, so then the second is timed.
+    counters = workload.counters(config, options, [Step()] * (1 + bool(workload.graph.setup)))
+    return Result(
+        workload.work.dense / (config.multipliers * counters["cycles"]), counters, config.multipliers
+    )
+
+
+def _xl_block(tokens: int, config: Config, **options: Any) -> Result:
+    return _utilisation(workloads.xl_block(tokens), config, DeviceOptions(**options))
+
+
+def _attention() -> Result:
+    return _utilisation(workloads.xl_attention(1024, heads=4), AS_GEMMINI, DeviceOptions())
+
+
+def _awkward() -> Result:
+    workload = workloads.awkward_dit()
+    result = _utilisation(workload, SMALL, DeviceOptions())
+    allowed = workload.work.dense / workload.padded_macs(SMALL.width)
+    return replace(
+        result, value=result.value / allowed, details={"utilisation": result.value, "padding allows": allowed}
+    )
+
+
+def _picture(model: str, method: str, steps: int, guidance: float | None) -> Tally:
+    picture = Picture(load_model(model), Request(method=load_method(method), steps=steps, guidance=guidance))
+    backend = Backends(picture.model, picture.graph, SMALL, DeviceOptions()).make("rtl")
+    return picture.draw(backend, f"{model}, {method}")[1]
+
+
+def _busy(tally: Tally) -> float:
+    return tally.macs_executed / (SMALL.multipliers * tally.counters["cycles"])
+
+
+def _dense_picture() -> Result:
+    tally = _picture("demo", "dense", 10, None)
+    return Result(_busy(tally), tally.counters, SMALL.multipliers)
+
+
+def _saving(model: str, steps: int, guidance: float | None) -> Result:
+    """Dense passes all take the same cycles, so one of them stands for the dense picture's."""
+    sparse = _picture(model, "disc", steps, guidance)
+    ratio = _busy(sparse) / _busy(_picture(model, "dense", 1, guidance))
+    details = {"MACs of dense": sparse.macs_executed / sparse.macs_dense}
+    return Result(ratio, sparse.counters, SMALL.multipliers, details)
+
+
+def _real_attentions() -> list[Workload]:
+    """`demo-text`'s, in the middle of a picture of 20 steps."""
+    picture = Picture(load_model("demo-text"), Request(method=load_method("dense"), steps=20, guidance=1))
+    results: dict[str, Any] = {}
+    denoiser, backend = picture.model.denoiser, FloatBackend(picture.graph)
+    with Branches(
+        denoiser,
+        backend,
+        picture.conditions,
+        picture.size,
+        picture.plan,
+        lambda name, rows, _: results.update({name: rows}),
+    ) as branches:
+        picture.sampler().run(
+            lambda latent, timestep: branches.forward([latent], [timestep]), picture.shape, 0, 1, 10
+        )
+    return workloads.self_attentions(picture.graph, results)
+
+
+def _sparse_attention() -> Result:
+    attentions = _real_attentions()
+    pairs = sum(each.work.maskable_pairs(len(each.patches)) for each in attentions)
+
+    def steps(threshold: float) -> list[Step]:
+        return [Step(attention="record", mask_threshold=threshold), Step(attention="masked")]
+
+    low, high = 1e-3, 10.0
+    for _ in range(8):
+        middle = float(np.sqrt(low * high))
+        kept = sum(each.run(FloatBackend(each.graph), steps(middle))[1].pairs_kept for each in attentions)
+        low, high = (middle, high) if 1 - kept / pairs < SPARSITY else (low, middle)
+
+    totals, useful = {name: Counter[str]() for name in HASHES}, {}
+    for name, counters in totals.items():
+        for each in attentions:
+            counters += each.counters(replace(SMALL, hash=name), DeviceOptions(), steps(high))
+        causes = cycles_by_cause(counters, SMALL.multipliers)
+        useful[name] = float(causes["useful"] / (counters["cycles"] - causes["padding"]))
+    counters = totals[SMALL.hash]
+    return Result(
+        useful[SMALL.hash],
+        counters,
+        SMALL.multipliers,
+        useful | {"sparsity": 1 - counters["pairs_kept"] / pairs},
+    )
+
+
+ROWS = {
+    "block": Row(
+        "DiT-XL block, 256 tokens, dense, 128-bit bus",
+        0.95,
+        partial(_xl_block, 256, AS_GEMMINI),
+        "Gemmini, products alone: 83.8% by its library, 98.7% specially tiled",
+    ),
+    "attention": Row(
+        "Dense attention, 1,024 tokens, heads of 72, 128-bit bus",
+        0.87,
+        _attention,
+        "Gemmini, without softmax, 256 tokens: 76%",
+    ),
+    "picture": Row("Whole demo picture, dense", 0.85, _dense_picture),
+    "awkward": Row("No size a multiple of 16, of what padding allows", 0.85, _awkward),
+    "sparse": Row("Sparse attention on demo-text's masks, useful lane cycles", 0.88, _sparse_attention),
+    "disc-demo": Row(
+        "disc over dense on demo, of the ratio in MACs", 0.95, partial(_saving, "demo", 10, None)
+    ),
+    "disc-text": Row(
+        "disc over dense on demo-text, of the ratio in MACs", 0.95, partial(_saving, "demo-text", 6, 1)
+    ),
+    "latency": Row(
+        "DiT-XL block, 200 cycles of latency, 128-bit bus",
+        0.90,
+        partial(_xl_block, 256, AS_GEMMINI, memory_latency=200),
+        "Gemmini's linear layers: 74%",
+    ),
+    "paper": Row(
+        f"DiT-XL block, 1,024 tokens, a paper core, {MACS_PER_BYTE} MACs a byte",
+        0.85,
+        partial(_xl_block, 1024, PAPER, shared_bandwidth=PAPER.multipliers / MACS_PER_BYTE),
+    ),
+}
+
+
+def peer() -> dict[str, float]:
+    """SCALE-Sim's utilisation on the products of a DiT-XL block at 256 tokens, by dataflow."""
+    tokens, heads, head = 256, workloads.XL_HEADS, workloads.XL_HEAD_WIDTH
+    width = heads * head
+    products = {
+        (tokens, width, width): 4,
+        (tokens, 4 * width, width): 1,
+        (tokens, width, 4 * width): 1,
+        (tokens, tokens, head): heads,
+        (tokens, head, tokens): heads,
+    }
+    return {dataflow: scalesim.utilisation(products, dataflow) for dataflow in scalesim.DATAFLOWS}
