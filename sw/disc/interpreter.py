@@ -3,7 +3,7 @@
 `float` and `golden` share this, and differ in their `Arithmetic`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -98,7 +98,10 @@ class Arithmetic(Protocol):
 
 
 class Interpreter:
-    """A `disc.backend.Branch`."""
+    """A `disc.backend.Branch`. The cycle model sets its hooks, which get a layer's name and computed rows."""
+
+    on_mask: Callable[[str, PackedMask], None] | None = None
+    on_differences: Callable[[str, Floats], None] | None = None
 
     def __init__(
         self,
@@ -238,6 +241,8 @@ class Interpreter:
         name, kept = operator.name, None
         if step.attention == "masked":
             kept = self._masks[name][:, rows]
+            if self.on_mask:
+                self.on_mask(name, kept)
         elif step.attention in SAR_MODES and operator.blocks is not None:
             kept = expand(operator.blocks, len(sources[0]), len(sources[1]))
         counts.pairs_kept += 0 if kept is None else int(np.bitwise_count(kept).sum())
@@ -261,6 +266,8 @@ class Interpreter:
             delta, width = differences.paper_groups(units - last)
             last += delta
             return self._arithmetic.from_units(layer.source, last), width
+        if self.on_differences:
+            self.on_differences(layer.name, units - last[rows])
         width = differences.mean_width(units - last[rows])
         last[rows] = units
         return source, width

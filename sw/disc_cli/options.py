@@ -101,6 +101,31 @@ def _bench(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=_path, metavar="FILE", help="the results")
 
 
+def _estimate(parser: argparse.ArgumentParser) -> None:
+    def up_to(most: int) -> Callable[[str], float]:
+        def number(text: str) -> float:
+            if not 0 <= float(text) <= most:
+                raise argparse.ArgumentTypeError(f"give a number from 0 to {most}, not {text!r}")
+            return float(text)
+
+        return number
+
+    _picture(parser)
+    parser.set_defaults(model=None, seed=None, steps=None, method=None)  # to tell what the user gave
+    parser.epilog = (
+        "--model may also be a config.json, or one of the shapes dit-xl-256, dit-xl-512, pixart-sigma-512, "
+        "pixart-sigma-1024 and pixart-sigma-2k. Unless stated or traced, sparsity is a golden run's."
+    )
+    _device(parser)
+    add = parser.add_argument
+    add("--tokens-reused", type=up_to(1), metavar="SHARE", help="at each sparse step")
+    add("--attention-sparsity", type=up_to(1), metavar="SHARE", help="the pairs that masks drop")
+    add("--mean-width", type=up_to(14), metavar="BITS", help="of FMDQ's differences (default: 4.3)")
+    add("--trace", type=_path, metavar="FILE", help="take the picture and its sparsity from disc capture")
+    add("--text-tokens", type=_whole(1, 2**16), metavar="N", help="for a shape's prompts (default: 300)")
+    add("--json", type=_path, metavar="FILE", help="the figures")
+
+
 def _verilog(parser: argparse.ArgumentParser) -> None:
     _config(parser)
     parser.add_argument(
@@ -120,6 +145,7 @@ _COMMANDS = {
     "compare": ("Run two backends in lock-step, and give the error of each layer and step.", _compare),
     "capture": ("Save some blocks and steps of a run in floats as a trace.", _capture),
     "replay": ("Run a trace through golden and the RTL.", _replay),
+    "estimate": ("Predict a picture's cycles and traffic without simulating.", _estimate),
 }
 
 

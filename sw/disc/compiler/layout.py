@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from disc.compiler.keys import KeyPlacement
 from disc.compiler.memory import Kind, Matrix, Memory
-from disc.compiler.squares import Squares, plan_squares
+from disc.compiler.squares import SquarePlanner, Squares
 from disc.compiler.tiling import LinearTiling, differences_pay, sums_fit
 from disc.config import Config
 from disc.isa.buffers import INDEX_BYTES, ROW_STATE_BYTES
@@ -88,6 +88,7 @@ class Layout:
         self._caching = any(step.tokens != "all" for step in steps)
         self._modes = {step.attention for step in steps}
         self._always_differential = always_differential
+        self._squares = SquarePlanner(self.memory, config)
 
         graph = quantised.graph
         for name in graph.inputs:
@@ -142,6 +143,9 @@ class Layout:
     def _interleaved(self, weight: NDArray[np.int8]) -> NDArray[np.int8]:
         """Each batch of rows as one, a word of each in turn."""
         batch, width = self._config.geometry.weight_batch, self._config.width
+        if not any(weight.strides):  # one value stands for all, as in the cycle model
+            shape = len(weight) // batch, batch * round_up(weight.shape[1], width)
+            return np.broadcast_to(weight[0, 0], shape)
         words = np.pad(weight, ((0, 0), (0, -weight.shape[1] % width))).reshape(
             len(weight) // batch, batch, -1, width
         )
@@ -169,7 +173,7 @@ class Layout:
         if operator.maskable and self._modes & {"static", "store", "replay"}:
             assert operator.blocks is not None
             storing = bool(self._modes & {"store", "replay"})
-            squares = plan_squares(memory, self._config, operator.blocks, queries, keys, head_width, storing)
+            squares = self._squares.plan(operator.blocks, queries, keys, head_width, storing)
         if operator.maskable and self._modes & {"record", "masked"}:
             rows = ceil_div(keys, KEY_BLOCK) * queries
             scores = memory.allocate(rows, KEY_BLOCK, Kind.REALS, Traffic.MASKS, passing=True)

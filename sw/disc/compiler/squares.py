@@ -14,6 +14,9 @@ from disc.numbers.formats import KEY_BLOCK, MASK_BLOCK, SCORE_BITS, ceil_div
 
 _LEAST_RUN = 64  # scores in a row of a transfer; shorter bursts would waste the bus
 
+_Tiles = tuple[int, NDArray[np.uint8], NDArray[np.int64]]
+"""The rows in a tile, and the tiles' packed masks and lengths."""
+
 
 @dataclass(frozen=True)
 class Squares:
@@ -41,36 +44,46 @@ def _run(config: Config) -> int:
     return max(config.geometry.result_width, _LEAST_RUN)
 
 
-def plan_squares(
-    memory: Memory,
-    config: Config,
-    kept: NDArray[np.bool_],
-    queries: int,
-    keys: int,
-    head_width: int,
-    storing: bool,
-) -> Squares:
-    """`kept` is `Attention.blocks`."""
-    if config.lanes <= MASK_BLOCK:  # then every square gives all lanes the same work
-        config = replace(config, hash="modulo")
+class SquarePlanner:
+    """Neighbouring layers that share one mask, as the cycle model's do, share the work of cutting it up."""
+
+    def __init__(self, memory: Memory, config: Config) -> None:
+        # With so few lanes, every square then gives all of them the same work.
+        self._config = replace(config, hash="modulo") if config.lanes <= MASK_BLOCK else config
+        self._memory = memory
+        self._latest: tuple[NDArray[np.bool_], tuple[int, ...], _Tiles] | None = None
+
+    def plan(
+        self, kept: NDArray[np.bool_], queries: int, keys: int, head_width: int, storing: bool
+    ) -> Squares:
+        """`kept` is `Attention.blocks`."""
+        memory, config, sizes = self._memory, self._config, (queries, keys, head_width)
+        if self._latest is None or self._latest[0] is not kept or self._latest[1] != sizes:
+            self._latest = kept, sizes, _cut(config, kept, *sizes)
+        tile_rows, masks, lengths = self._latest[2]
+
+        scores = peaks = None
+        if storing:
+            rows, run, traffic = len(lengths) * tile_rows, _run(config), Traffic.PROBABILITIES
+            scores = memory.allocate(rows * ceil_div(KEY_BLOCK, run), run, Kind.REALS, traffic)
+            peaks = memory.allocate(rows, SCORE_BITS // 8, Kind.BYTES, traffic)
+        packed = memory.constant(masks, Kind.BYTES, Traffic.MASKS)
+        return Squares(config, tile_rows, masks.shape[2], packed, lengths, scores, peaks)
+
+
+def _cut(config: Config, kept: NDArray[np.bool_], queries: int, keys: int, head_width: int) -> _Tiles:
     geometry, starts = config.geometry, range(0, keys, KEY_BLOCK)
     placements = [KeyPlacement(config, min(keys - start, KEY_BLOCK)) for start in starts]
     most = min(AttentionTiling(geometry, head_width, each.span).rows for each in placements)
     tile_rows = 1 << min(most, MASK_BLOCK, geometry.tile // 2 // placements[0].span).bit_length() - 1
 
-    by_tile = kept[:, np.arange(0, queries, tile_rows) // MASK_BLOCK]
-    masks = np.zeros((len(kept), len(placements), by_tile.shape[1], KEY_BLOCK), np.bool_)
-    for block, (start, placement) in enumerate(zip(starts, placements, strict=True)):
-        masks[:, block][..., placement.columns()] = by_tile[
-            ..., (start + np.arange(placement.count)) // MASK_BLOCK
-        ]
-    busiest = masks.reshape(-1, geometry.key_slots, config.lanes).sum(1).max(1)
-    lengths = np.maximum(-(-busiest * tile_rows * config.lanes // _run(config)), 1)
-
-    scores = peaks = None
-    if storing:
-        rows, traffic = len(lengths) * tile_rows, Traffic.PROBABILITIES
-        scores = memory.allocate(rows * ceil_div(KEY_BLOCK, _run(config)), _run(config), Kind.REALS, traffic)
-        peaks = memory.allocate(rows, SCORE_BITS // 8, Kind.BYTES, traffic)
-    packed = memory.constant(np.packbits(masks, axis=-1, bitorder="little"), Kind.BYTES, Traffic.MASKS)
-    return Squares(config, tile_rows, by_tile.shape[1], packed, lengths, scores, peaks)
+    square_rows, masks, busiest = np.arange(0, queries, tile_rows) // MASK_BLOCK, [], []
+    for start, placement in zip(starts, placements, strict=True):
+        squares = np.zeros(KEY_BLOCK, np.int64)
+        squares[placement.columns()] = (start + np.arange(placement.count)) // MASK_BLOCK
+        bits = kept.take(squares, 2) & placement.occupied().view(np.bool_)
+        masks.append(np.packbits(bits, axis=-1, bitorder="little")[:, square_rows])
+        by_lane = bits.reshape(*bits.shape[:2], geometry.key_slots, config.lanes).sum(2, dtype=np.uint8)
+        busiest.append(by_lane.max(2)[:, square_rows])
+    pairs = np.stack(busiest, 1).ravel().astype(np.int64) * tile_rows * config.lanes
+    return tile_rows, np.stack(masks, 1), np.maximum(-(-pairs // _run(config)), 1)

@@ -1,0 +1,183 @@
+"""The modelled counters of one guidance branch's passes."""
+
+import hashlib
+from bisect import bisect_right
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Hashable, Mapping, Sized
+from dataclasses import fields, is_dataclass, replace
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from disc import work
+from disc.backend import Pass
+from disc.compiler import compile_graph
+from disc.config import Config
+from disc.device import DeviceOptions
+from disc.errors import UserError
+from disc.operators import Attention, Graph, Step
+from disc_sim.model.code import Code
+from disc_sim.model.contents import Contents
+from disc_sim.model.pricing import Pricing
+from disc_sim.model.sequencer import Job
+from disc_sim.model.sparsity import Sparsity
+from disc_sim.model.stand_in import without_values
+
+_TOKEN_INTERVALS = 16
+_SHARES = [eighths / 8 for eighths in range(9)]
+_WIDTHS = list(range(15))
+_CACHED_MODELS = 64
+_models: OrderedDict[Hashable, "BranchModel"] = OrderedDict()
+
+
+class BranchModel:
+    """Takes what `RtlBackend` and its `open` take, but reads only shapes and SAR's masks.
+
+    Counters have the names of `disc.isa.registers.COUNTERS`; `saturations` is always 0.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        config: Config,
+        tokens: int,
+        inputs: Mapping[str, Sized],
+        steps: Collection[Step],
+        memory: DeviceOptions | None = None,
+        always_differential: bool = False,
+        extrapolating: bool = True,
+    ) -> None:
+        self._config, self._memory, self._extrapolating = config, memory or DeviceOptions(), extrapolating
+        for option in ("stall_seed", "shared_bandwidth", "waveform", "timeline"):
+            if getattr(self._memory, option) is not None:
+                raise UserError(f"the cycle model has no {option}; leave it out, or use the rtl backend")
+        self.tokens, self.work = tokens, work.Work(graph, tokens, inputs)
+        kinds = {_outline(step): step for step in steps}
+        heights = work.heights(graph, tokens, inputs)
+        compiled = compile_graph(
+            without_values(graph), config, heights, set(kinds.values()), False, always_differential
+        )
+        self.differential = set(compiled.layout.carried)
+        """The layers that the compiler runs on differences."""
+        self._contents = contents = Contents(compiled)
+        self._code = {
+            kind: Code(contents.program(compiled.programs[step]), config.geometry)
+            for kind, step in kinds.items()
+        }
+        self._masks_alike = (
+            len({id(op.blocks) for op in graph.body if isinstance(op, Attention) and op.maskable}) < 2
+        )
+        self._known: dict[Hashable, dict[str, int]] = {}
+        self.setup: dict[str, int] = {}
+        """The counters of the program that runs before the first pass, if there is one."""
+        if compiled.setup is not None:
+            self.setup = self._run(Code(contents.program(compiled.setup), config.geometry), Sparsity(tokens))
+
+    def counters(self, step: Step, sparsity: Sparsity) -> dict[str, int]:
+        """Of one pass, by running its program. Results without real masks or slices are kept."""
+        kind = _outline(step)
+        if sparsity.masks or sparsity.slices:
+            return self._run(self._code[kind], sparsity)
+        key = kind, sparsity.tokens_computed, sparsity.pairs_kept, sparsity.mean_width
+        if key not in self._known:
+            self._known[key] = self._run(self._code[kind], sparsity)
+        return self._known[key]
+
+    def sparsity_of(self, step: Step, done: Pass) -> Sparsity:
+        """The shares in a pass of any backend."""
+        pairs = self.work.maskable_pairs(done.tokens_computed)
+        macs = self.work.differential(self._as_compiled(done))
+        bits = sum(count * done.widths[name] for name, count in macs.items())
+        return Sparsity(
+            done.tokens_computed,
+            done.pairs_kept / pairs if step.attention == "masked" and pairs else 1.0,
+            bits / sum(macs.values()) if bits else 0.0,
+        )
+
+    def timed(self, step: Step, done: Pass, first: bool = False, sparsity: Sparsity | None = None) -> Pass:
+        """A pass of `float` or `golden` as `rtl` would report it. The `first` includes the set-up.
+
+        Without `sparsity`, the counters are interpolated among kept results, which is fast once those exist.
+        """
+        own = (
+            self.counters(step, sparsity)
+            if sparsity
+            else self._interpolated(step, self.sparsity_of(step, done))
+        )
+        counters = Counter(own)
+        counters.update(self.setup if first else {})
+        return replace(self._as_compiled(done), counters=dict(counters))
+
+    def _as_compiled(self, done: Pass) -> Pass:
+        return replace(
+            done, widths={name: bits for name, bits in done.widths.items() if name in self.differential}
+        )
+
+    def _interpolated(self, step: Step, sparsity: Sparsity) -> dict[str, int]:
+        # The first token brings all the weights, so 0 and 1 are both nodes.
+        tokens = sorted({1, *(self.tokens * at // _TOKEN_INTERVALS for at in range(_TOKEN_INTERVALS + 1))})
+        total: dict[str, float] = {}
+        for corner in product(
+            _neighbours(tokens, sparsity.tokens_computed),
+            _neighbours(_SHARES, sparsity.pairs_kept),
+            _neighbours(_WIDTHS, sparsity.mean_width),
+        ):
+            (computed, kept, width), weights = zip(*corner, strict=True)
+            weight = prod(weights)
+            for name, count in self.counters(step, Sparsity(int(computed), kept, width)).items():
+                total[name] = total.get(name, 0) + weight * count
+        return {name: round(count) for name, count in total.items()}
+
+    def _run(self, code: Code, sparsity: Sparsity) -> dict[str, int]:
+        pricing = Pricing(self._config, self._memory, self._contents, self.tokens, sparsity)
+        job = Job(code, pricing, self._config, self._memory, self._extrapolating)
+        return job.run(blocks_alike=self._masks_alike and not sparsity.masks and not sparsity.slices)
+
+
+def branch_model(
+    graph: Graph,
+    config: Config,
+    tokens: int,
+    inputs: Mapping[str, Sized],
+    steps: Collection[Step],
+    memory: DeviceOptions | None = None,
+) -> BranchModel:
+    """A `BranchModel`, shared with earlier calls that differ only in thresholds and tensors' values."""
+    rows = tuple((name, len(each)) for name, each in inputs.items())
+    key = (
+        _outline(graph),
+        config,
+        tokens,
+        rows,
+        frozenset(map(_outline, set(steps))),
+        memory or DeviceOptions(),
+    )
+    if key not in _models:
+        _models[key] = BranchModel(graph, config, tokens, inputs, steps, memory)
+        if len(_models) > _CACHED_MODELS:
+            _models.popitem(last=False)
+    _models.move_to_end(key)
+    return _models[key]
+
+
+def _outline(value: object) -> Hashable:
+    """A graph or a step without the reals in it, which change no program's time unless they are 0."""
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype == np.bool_ and hashlib.sha256(np.packbits(value).tobytes()).digest()
+    if is_dataclass(value):
+        return type(value), *(_outline(getattr(value, field.name)) for field in fields(value))
+    if isinstance(value, dict):
+        return _outline(tuple(value.items()))
+    if isinstance(value, tuple):
+        return tuple(map(_outline, value))
+    return bool(value) if isinstance(value, float) else value
+
+
+def _neighbours(nodes: list[int] | list[float], value: float) -> list[tuple[float, float]]:
+    """The one or two nodes around a value, and their weights."""
+    index = bisect_right(nodes, value) - 1
+    if nodes[index] == value or index + 1 == len(nodes):
+        return [(nodes[index], 1.0)]
+    share = (value - nodes[index]) / (nodes[index + 1] - nodes[index])
+    return [(nodes[index], 1 - share), (nodes[index + 1], share)]

@@ -1,0 +1,48 @@
+"""The counters about time, from when the units were busy. Twin: `disc_hw.control.monitor.Monitor`."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+Stretch = tuple[float, float, float]
+"""A first cycle, an end, and the number of such stretches that it stands for."""
+
+
+@dataclass
+class Intervals:
+    """Each list has the rising and falling edges of a signal, in turn."""
+
+    array: list[float] = field(default_factory=list)
+    vector: list[float] = field(default_factory=list)
+    loading: list[float] = field(default_factory=list)
+    storing: list[float] = field(default_factory=list)
+    awaiting_load: list[float] = field(default_factory=list)
+    awaiting_vector: list[float] = field(default_factory=list)
+    shared: list[float] = field(default_factory=list)
+    """Cycles of products that two overlapping commands have both counted."""
+
+
+def time_counters(intervals: Intervals, stretches: list[Stretch], end: float) -> dict[str, float]:
+    """All but `control_waits`, which is what the products and the other waits leave."""
+    edges = {name: np.minimum(each, end) for name, each in vars(intervals).items()}
+    bounds = np.unique(np.concatenate([[0, end], *edges.values(), *(each[:2] for each in stretches)]))
+    cycles = np.diff(bounds)
+    for first, last, times in stretches:
+        cycles[slice(*np.searchsorted(bounds, (first, last)))] *= times
+
+    def high(name: str) -> NDArray[np.bool_]:
+        return np.searchsorted(edges[name], bounds[:-1], side="right") % 2 == 1
+
+    array, vector, loading = high("array"), high("vector"), high("loading")
+    starved = high("awaiting_load") & loading & ~high("awaiting_vector")
+    conditions = {
+        "array_cycles": array,
+        "vector_cycles": vector,
+        "shared": high("shared"),
+        "memory_waits": ~array & (starved | ~vector & (loading | high("storing"))),
+        "vector_waits": ~array & ~starved & vector,
+    }
+    return {"cycles": float(cycles.sum())} | {
+        name: float(cycles[at].sum()) for name, at in conditions.items()
+    }

@@ -1,0 +1,71 @@
+"""The array's and the vector unit's fixed cycles, from the gateware's own constants."""
+
+from collections.abc import Mapping
+
+from disc.isa import instructions as isa
+from disc.isa.buffers import Geometry
+from disc.isa.instructions import Instruction
+from disc.numbers.formats import ceil_div
+from disc_hw.array import Array
+from disc_hw.array.dispatch import Dispatcher
+from disc_hw.array.feeder import Feeder
+from disc_hw.array.lane import Lane
+from disc_hw.array.reducer import piece_width
+from disc_hw.array.results import Results
+from disc_hw.vector.control import LAST_STAGE
+from disc_hw.vector.recipes import Route
+
+TAKE_TO_ISSUE = 2
+_TAKE_TO_GATHER = 5
+
+ISSUE_TO_JOIN = Feeder.LATENCY + 2
+"""From a command's last job to taking one that overlaps it."""
+TURNAROUND = Dispatcher.TURNAROUND
+MATMUL = TAKE_TO_ISSUE + Feeder.LATENCY + Lane.SUM_LATENCY + Results.LATENCY
+SLICED = _TAKE_TO_GATHER + Lane.SUM_LATENCY
+
+_ROUTES = {
+    isa.FINISH: ("quantise", Route.REALS, Route.OPERANDS),
+    isa.MEASURE: ("last", Route.MOMENTS, Route.NORM_FACTORS),
+    isa.MERGE: ("last", Route.REALS, Route.OPERANDS),
+    isa.ADD: Route.REALS,
+    isa.QUANTISE: Route.OPERANDS,
+    isa.NORMALISE: Route.OPERANDS,
+    isa.WEIGH: Route.STATES,
+    isa.COPY: Route.COPIES,
+    isa.THRESHOLD: Route.MASKS,
+    isa.COMPARE: Route.MARKS,
+    isa.LIST: Route.INDICES,
+}
+"""An instruction's route; or a field, and the routes without and with it."""
+
+
+def of_vector(instruction: Instruction, fields: Mapping[str, int]) -> int:
+    """Beyond a cycle for each word."""
+    route = _ROUTES[instruction]
+    if isinstance(route, tuple):
+        route = route[2] if fields[route[0]] else route[1]
+    return LAST_STAGE[route] + 1
+
+
+def end_to_pop(mixing: bool) -> int:
+    """From a job's slowest lane to the reducer. ROUND_TRIP is a score's of one pair, from issue to issue."""
+    return Array.ROUND_TRIP - 2 - mixing
+
+
+def pop_cycles(geometry: Geometry, mixing: bool) -> int:
+    return geometry.width // piece_width(geometry) if mixing else 1
+
+
+def pop_to_peak(geometry: Geometry) -> int:
+    """Until a mix may issue the row."""
+    return _levels(geometry) + 2
+
+
+def pop_to_done(geometry: Geometry, mixing: bool) -> int:
+    return pop_cycles(geometry, mixing) + _levels(geometry) + Results.LATENCY + 1
+
+
+def _levels(geometry: Geometry) -> int:
+    """The reducer joins four lanes in each."""
+    return ceil_div(geometry.lanes.bit_length() - 1, 2)

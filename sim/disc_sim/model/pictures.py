@@ -1,0 +1,97 @@
+"""A whole picture's modelled figures, from sparsity that is stated and not run."""
+
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disc import work
+from disc.backend import Pass
+from disc.config import Config
+from disc.device import DeviceOptions
+from disc.numbers.formats import MASK_BLOCK, ceil_div
+from disc.operators import SAR_MODES, Attention, Graph, Step, unneeded
+from disc.pipeline.tally import Tally
+from disc_sim.model.branch import BranchModel, branch_model
+from disc_sim.model.sparsity import PAPER_WIDTH, Sparsity
+from disc_sim.model.stand_in import zeros
+
+
+@dataclass(frozen=True)
+class Workload:
+    graph: Graph
+    tokens: int
+    branches: Sequence[Mapping[str, Sized]]
+    """The inputs of each, of which only the lengths matter."""
+    plan: Sequence[Step]
+
+
+def stated(
+    workload: Workload,
+    tokens_reused: float = 0,
+    attention_sparsity: float = 0,
+    mean_width: float = PAPER_WIDTH,
+) -> tuple[Workload, list[Sparsity]]:
+    """The arguments of `tally` if every sparse step has these shares. SAR gets a random mask."""
+    tokens = workload.tokens
+    if any(step.attention in SAR_MODES for step in workload.plan):
+        drawn = cache(
+            lambda heads: _random_squares(heads, ceil_div(tokens, MASK_BLOCK), 1 - attention_sparsity)
+        )
+        body = (
+            replace(op, blocks=drawn(op.heads)) if isinstance(op, Attention) and op.maskable else op
+            for op in workload.graph.body
+        )
+        workload = replace(workload, graph=replace(workload.graph, body=tuple(body)))
+    computed = round(tokens * (1 - tokens_reused))
+    return workload, [
+        Sparsity(
+            computed if step.tokens == "reuse" else 0 if step.forecast else tokens,
+            1 - attention_sparsity if step.attention == "masked" else 1.0,
+            mean_width,
+        )
+        for step in workload.plan
+    ]
+
+
+def tally(
+    workload: Workload, sparsities: Sequence[Sparsity], config: Config, memory: DeviceOptions | None = None
+) -> Tally:
+    """What a run on `rtl` would count, given each step's sparsity. It is the same in all branches."""
+    total, static_pairs = Tally(), _static_pairs(workload)
+    for inputs in workload.branches:
+        model = branch_model(workload.graph, config, workload.tokens, inputs, workload.plan, memory)
+        for index, (step, sparsity) in enumerate(zip(workload.plan, sparsities, strict=True)):
+            done = _pass(model, workload.graph, step, sparsity, static_pairs)
+            total.add(model.work, workload.tokens, step, model.timed(step, done, index == 0, sparsity), index)
+    return total
+
+
+def _pass(model: BranchModel, graph: Graph, step: Step, sparsity: Sparsity, static_pairs: int) -> Pass:
+    pairs = static_pairs if step.attention in SAR_MODES else 0
+    if step.attention == "masked":
+        pairs = round(sparsity.pairs_kept * model.work.maskable_pairs(sparsity.tokens_computed))
+    running = model.differential - unneeded(graph, step)
+    widths = {op.name: sparsity.mean_width for op in graph.body if op.name in running}
+    return Pass(zeros(0, 0), sparsity.tokens_computed, pairs, widths=widths)
+
+
+def _static_pairs(workload: Workload) -> int:
+    heights, total = work.heights(workload.graph, workload.tokens, workload.branches[0]), 0
+    for op in workload.graph.body:
+        if isinstance(op, Attention) and op.blocks is not None:
+            queries, keys = (
+                np.bincount(np.arange(heights[name]) // MASK_BLOCK) for name in (op.query, op.key)
+            )
+            total += int(queries @ op.blocks.sum(0, dtype=np.int16) @ keys)
+    return total
+
+
+def _random_squares(heads: int, side: int, share: float) -> NDArray[np.bool_]:
+    """The diagonal, and enough of the other squares to make up `share`."""
+    others = max(share * side - 1, 0) / max(side - 1, 1)
+    return (np.random.default_rng(0).random((heads, side, side), np.float32) < others) | np.eye(
+        side, dtype=bool
+    )

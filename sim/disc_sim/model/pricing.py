@@ -1,0 +1,110 @@
+"""The cost of each command of a job."""
+
+import math
+
+from disc.config import Config
+from disc.device import DeviceOptions
+from disc.isa import instructions as isa
+from disc.isa.buffers import PLANES
+from disc.isa.instructions import Traffic, Unit
+from disc.isa.words import word_bytes
+from disc.numbers.formats import GROUP, ceil_div
+from disc_hw import axi
+from disc_sim.model import attention, latencies
+from disc_sim.model.code import ARRAY, LOAD, VECTOR, Command
+from disc_sim.model.contents import Contents
+from disc_sim.model.cost import Cost, Counts, counts
+from disc_sim.model.slices import Pace, pace_of_slices
+from disc_sim.model.sparsity import Sparsity
+
+
+class Pricing:
+    """For one job. It sees the commands in program order, and so knows what the buffers hold."""
+
+    def __init__(
+        self, config: Config, memory: DeviceOptions, contents: Contents, tokens: int, sparsity: Sparsity
+    ) -> None:
+        self._config, self._contents = config, contents
+        self._bus_bytes, self._beat_cycles = config.bus_bytes, memory.beat_cycles
+        self._tokens, self._sparsity = tokens, sparsity
+        self._words = word_bytes(config.geometry, Unit.LOAD) | word_bytes(config.geometry, Unit.STORE)
+        self._paces: dict[tuple[str | None, int, int], Pace] = {}
+        self._sliced_layer: str | None = None
+        self.listed = 0
+        """The length of the last list."""
+        self.attention = attention.AttentionCosts(config.geometry, contents, sparsity)
+
+    def of(self, command: Command, rows: int, address: int) -> Cost:
+        unit, definition = command.unit, command.definition
+        if unit == ARRAY:
+            if definition in attention.PRODUCTS:
+                return self.attention.of(command, rows)
+            self.attention.interrupt()
+            if definition is isa.SLICED:
+                return self._sliced(command, rows)
+            assert definition is isa.MATMUL, f"the cycle model has no instruction {definition.name}"
+        elif definition is isa.LIST:
+            return self._list(command, rows, address)
+        elif definition in attention.LOADS:
+            self.attention.load(command, rows, address)
+        elif definition is isa.LOAD_PREVIOUS:
+            layer = self._contents.layer(address)
+            self._sliced_layer = layer if layer in self._sparsity.slices else None
+        key = rows, address % self._bus_bytes
+        if (cost := command.costs.get(key)) is None:
+            if unit == ARRAY:
+                cost = self._matmul(command, rows)
+            else:
+                cost = self._vector(command, rows) if unit == VECTOR else self._transfer(command, *key)
+            command.costs[key] = cost
+        return cost
+
+    def _transfer(self, command: Command, rows: int, offset: int) -> Cost:
+        fields, bus = command.fields, self._bus_bytes
+        size, stride = fields["row_bytes"], fields["stride"]
+        offsets = [(offset + row * stride) % bus for row in range(rows if stride % bus else 1)]
+        beats = sum(ceil_div(each + size, bus) for each in offsets) / len(offsets)
+        words, on_bus = ceil_div(size, self._words[command.definition]), beats * self._beat_cycles
+        # A burst also ends at each multiple of its largest size, which a row meets by chance.
+        bursts = round(rows * (1 + (beats - 1) / min(axi.MAX_BURST_BEATS, axi.PAGE_BYTES // bus)))
+        cycles = max(words, on_bus)
+        moved = rows * beats * bus
+        direction = "read_bytes" if command.unit == LOAD else "written_bytes"
+        added = counts(**{direction: moved, f"{Traffic(fields['traffic']).name.lower()}_bytes": moved})
+        tail = max(words, on_bus - self._beat_cycles + math.ceil(words / beats)) - cycles
+        return Cost(cycles * rows / bursts, added, bursts, tail)
+
+    def _vector(self, command: Command, rows: int) -> Cost:
+        groups = max(command.fields["groups"], 1)  # `weigh` and `list` have none
+        words = rows * ceil_div(groups * GROUP, self._config.vector_width)
+        return Cost(words + latencies.of_vector(command.definition, command.fields))
+
+    def _list(self, command: Command, rows: int, first: int) -> Cost:
+        """The computed tokens are taken to be spread evenly."""
+        before, after = (
+            row * self._sparsity.tokens_computed // self._tokens for row in (first, first + rows)
+        )
+        moved = command.fields["moved"]
+        self.listed = after - before if moved else rows - (after - before)
+        return Cost(self._vector(command, rows).cycles, counts(tokens_selected=self.listed * moved))
+
+    def _matmul(self, command: Command, rows: int) -> Cost:
+        working = rows * command.fields["slots"] * command.fields["chunks"]
+        return Cost(working + latencies.MATMUL, self._dense_counts(command, rows * PLANES, working))
+
+    def _sliced(self, command: Command, rows: int) -> Cost:
+        layer, slots, chunks = self._sliced_layer, command.fields["slots"], command.fields["chunks"]
+        if (key := (layer, rows, slots)) not in self._paces:
+            self._paces[key] = pace_of_slices(
+                self._sparsity.word_slices(layer, rows, self._config.width), slots
+            )
+        pace = self._paces[key]
+        added = self._dense_counts(command, pace.slices, pace.working * chunks)
+        return Cost(pace.cycles * chunks + latencies.SLICED, added)
+
+    def _dense_counts(self, command: Command, slices: float, working: float) -> Counts:
+        """`slices` are those of each chunk."""
+        fields = command.fields
+        columns, depth = fields["slots"] * self._config.lanes, fields["chunks"] * self._config.width
+        useful = slices * (columns - fields["spare_lanes"]) * (depth - fields["spare_width"])
+        return counts(working=working, useful=useful, padding=slices * columns * depth - useful)

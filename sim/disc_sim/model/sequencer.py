@@ -1,0 +1,147 @@
+"""Running a program for its time alone. Twin: `disc_hw.control.sequencer.Sequencer`."""
+
+from collections import defaultdict
+
+from disc.config import Config
+from disc.device import DeviceOptions
+from disc.isa import instructions as isa
+from disc.isa.buffers import FETCH_INSTRUCTIONS, INSTRUCTION_BYTES, PLANES
+from disc.isa.registers import COUNTERS
+from disc.numbers.formats import round_up
+from disc_sim.model.causes import Stretch, time_counters
+from disc_sim.model.code import UNITS, VECTOR, Code, Repeats
+from disc_sim.model.cost import TOTALS
+from disc_sim.model.loops import Loop, Mark
+from disc_sim.model.pricing import Pricing
+from disc_sim.model.queues import Queues
+
+_FETCH_TO_EXECUTE = 4
+_REGISTER = 2**isa.ADDRESS_BITS - 1
+_MULTIPLICAND = 2**isa.MULTIPLICAND_BITS - 1
+_MEASURED_BLOCKS = 4  # each lies differently in the instruction cache
+_LONG_BLOCK = 10_000  # commands, beside which that no longer matters
+_READ_BYTES = TOTALS.index("read_bytes")
+
+
+class Job:
+    """One program from start to interrupt. Unless `extrapolating`, it follows every instruction."""
+
+    def __init__(
+        self, code: Code, pricing: Pricing, config: Config, memory: DeviceOptions, extrapolating: bool = True
+    ) -> None:
+        self._code, self._pricing, self._config, self._extrapolating = code, pricing, config, extrapolating
+        self._queues = Queues(config, memory)
+        self._now: float = 0
+        self._position = self._commands = 0
+        self._registers = [0] * isa.REGISTERS
+        self._totals = [0.0] * len(TOTALS)
+        self._lines = [-1] * (config.geometry.cached_instructions // FETCH_INSTRUCTIONS)
+        self._table_line = -1
+        self._margins: list[int] = []
+        self._loops: dict[int, Loop] = defaultdict(Loop)
+        self._stretches: list[Stretch] = []
+
+    def run(self, blocks_alike: bool) -> dict[str, int]:
+        """The counters. With `blocks_alike`, the first blocks stand for the rest."""
+        repeats = self._code.repeats() if blocks_alike and self._extrapolating else None
+        if repeats and repeats.count > 1 + _MEASURED_BLOCKS:
+            self._run_blocks(repeats)
+        self._run_to(-1)
+        end = max(self._now, *map(self._queues.emptied, range(len(UNITS)))) + 1
+        found = dict(zip(TOTALS, self._totals, strict=True))
+        found |= time_counters(self._queues.intervals, self._stretches, end)
+        return _whole_counters(found, self._config.multipliers)
+
+    def _run_blocks(self, repeats: Repeats) -> None:
+        self._run_to(repeats.start + repeats.length)
+        first, measured = self._mark(), 1 if self._commands > _LONG_BLOCK else _MEASURED_BLOCKS
+        self._run_to(self._position + measured * repeats.length)
+        skipped = repeats.count - 1 - measured
+        self._repeat(first, skipped / measured)
+        self._position += skipped * repeats.length
+
+    def _run_to(self, stop: int) -> None:
+        code, queues, pricing, margins = self._code, self._queues, self._pricing, self._margins
+        registers, totals, lines = self._registers, self._totals, self._lines
+        now, position, line = self._now, self._position, -1
+        while position != stop:
+            if position // FETCH_INSTRUCTIONS != line:
+                line = position // FETCH_INSTRUCTIONS
+                if lines[line % len(lines)] != line:
+                    lines[line % len(lines)], now = line, self._fetch(now)
+            definition, a, b, result, factor, constant, command = code[position]
+            now += _FETCH_TO_EXECUTE
+            position += 1
+            if command:
+                cost = pricing.of(command, registers[a], registers[b])
+                now = queues.push(now, command, cost)
+                for index, amount in cost.counts:
+                    totals[index] += amount
+                self._commands += 1
+            elif definition is isa.COMPUTE:
+                value = (registers[a] & _MULTIPLICAND) * factor + registers[b] + constant
+                registers[result] = value & _REGISTER
+            elif definition is isa.BRANCH:
+                margins.append(registers[a] - registers[b])
+                if margins[-1] < 0:
+                    if constant < position and self._extrapolating:
+                        self._now = now
+                        self._extrapolate(self._loops[position])
+                    position = constant
+                elif constant < position:
+                    self._loops.pop(position, None)
+            elif definition is isa.LIMIT:
+                difference = registers[a] - registers[b] & _REGISTER
+                margins.append(difference - constant)
+                registers[result] = min(difference, constant)
+            elif definition is isa.BARRIER:
+                queues.barrier(constant)
+            elif definition is isa.COUNT:
+                now, registers[result] = max(now, queues.emptied(VECTOR)), pricing.listed
+                self._loops.clear()  # a count is not linear in the iteration
+            elif definition is isa.LOOKUP:
+                entry = registers[b] + constant
+                if entry // FETCH_INSTRUCTIONS != self._table_line:
+                    self._table_line, now = entry // FETCH_INSTRUCTIONS, self._fetch(now)
+                now, registers[result] = (
+                    now + 1,
+                    code.word(entry + pricing.attention.displacement) & _REGISTER,
+                )
+            elif definition is isa.HALT:
+                stop = position
+            else:
+                raise NotImplementedError(f"the cycle model has no instruction {definition.name}")
+            now += 1
+        self._now, self._position = now, position
+
+    def _fetch(self, now: float) -> float:
+        self._totals[_READ_BYTES] += round_up(FETCH_INSTRUCTIONS * INSTRUCTION_BYTES, self._config.bus_bytes)
+        return self._queues.fetch(now)
+
+    def _mark(self) -> Mark:
+        return Mark(self._now, self._commands, len(self._margins), self._registers[:], self._totals[:])
+
+    def _extrapolate(self, loop: Loop) -> None:
+        skipped, marks = loop.ends_iteration(self._mark(), self._margins)
+        if skipped:
+            self._repeat(marks[0], skipped / (len(marks) - 1))
+            for index, (before, after) in enumerate(zip(marks[-2].registers, self._registers, strict=True)):
+                self._registers[index] = after + skipped * (after - before) & _REGISTER
+
+    def _repeat(self, since: Mark, times: float) -> None:
+        """Count all that followed a mark so many `times` more. The clock stays; the stretch gains weight."""
+        self._stretches.append((since.now, self._now, 1 + times))
+        for index, before in enumerate(since.totals):
+            self._totals[index] += times * (self._totals[index] - before)
+
+
+def _whole_counters(found: dict[str, float], multipliers: int) -> dict[str, int]:
+    """Rounded so that the six causes sum to the cycles."""
+    counters = {name: round(found.get(name, 0)) for name in COUNTERS}
+    working = round(found["working"] - found["shared"])
+    counters["imbalance"] = max(working * PLANES * multipliers - counters["useful"] - counters["padding"], 0)
+    counters["useful"] = working * PLANES * multipliers - counters["padding"] - counters["imbalance"]
+    accounted = working + counters["memory_waits"] + counters["vector_waits"]
+    counters["control_waits"] = max(counters["cycles"] - accounted, 0)
+    counters["cycles"] = accounted + counters["control_waits"]
+    return counters

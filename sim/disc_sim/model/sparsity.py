@@ -1,0 +1,80 @@
+"""What a pass's time depends on besides its program, and the samples that the model takes of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disc.interpreter import PackedMask, unpack
+from disc.numbers.formats import GROUP, KEY_BLOCK, SLICE_BITS, WIDTH_GROUP, Integers, ceil_div
+
+PAPER_WIDTH = 4.3
+"""The mean bits of a difference that DSTAR's paper reports."""
+
+_TILES = 128
+_DRAWN_TILES = 16
+_WORDS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Sparsity:
+    """A layer that has real `masks` or `slices` uses those. For the others they are drawn at random."""
+
+    tokens_computed: int
+    pairs_kept: float = 1.0
+    """The share of pairs in ST's masks. Each is drawn on its own."""
+    mean_width: float = PAPER_WIDTH
+    """In bits. Each WIDTH_GROUP is drawn on its own, from the two widths around it."""
+    masks: Mapping[str, PackedMask] = field(default_factory=dict)
+    """By attention, for the computed tokens."""
+    slices: Mapping[str, NDArray[np.uint8]] = field(default_factory=dict)
+    """By differential layer, those of each computed token and GROUP of channels."""
+
+    def mask_tiles(self, layer: str | None, rows: int, keys: int) -> NDArray[np.bool_]:
+        """Tiles × `rows` × `keys`, from the blocks of keys that have that size."""
+        mask = self.masks.get(layer or "")
+        if mask is None:
+            return _even_draws((_DRAWN_TILES, rows, keys)) < self.pairs_kept
+        heads, queries, size = mask.shape
+        block_bytes = KEY_BLOCK // 8
+        blocks = range(size // block_bytes) if keys == KEY_BLOCK else [(size - 1) // block_bytes]
+        shape = (heads, len(blocks), ceil_div(queries, rows))
+        head, block, tile = (each[:, None, None] for each in _spread(shape, _TILES))
+        query = (tile * rows + np.arange(rows)[:, None]) % queries
+        byte = (blocks[0] + block) * block_bytes + np.arange(ceil_div(keys, 8))
+        return unpack(mask[head, query, byte], keys)
+
+    def word_slices(self, layer: str | None, rows: int, width: int) -> Integers:
+        """Chunks × `rows`: the slices of words of `width` channels, which are their widest group's."""
+        groups, chunks = width // GROUP, ceil_div(_WORDS, rows)
+        slices = self.slices.get(layer or "")
+        if slices is None:
+            draws = _even_draws((chunks, rows, ceil_div(width, WIDTH_GROUP)))
+            return (draws + self.mean_width / SLICE_BITS).astype(int).max(2)
+        words = np.pad(slices, ((0, 0), (0, -slices.shape[1] % groups))).reshape(len(slices), -1, groups)
+        tile, chunk = (
+            each[:, None] for each in _spread((ceil_div(len(words), rows), words.shape[1]), chunks)
+        )
+        return words[(tile * rows + np.arange(rows)) % len(words), chunk].max(2).astype(np.int64)
+
+
+def group_slices(differences: NDArray[np.floating]) -> NDArray[np.uint8]:
+    """An entry of `Sparsity.slices`, from a layer's differences in the device's units and columns."""
+    whole = differences.astype(np.int32)
+    folded = (whole << 1 ^ whole >> 31).reshape(len(whole), whole.shape[1] // GROUP, GROUP)
+    return (-(-np.frexp(folded.max(2))[1] // SLICE_BITS)).astype(np.uint8)
+
+
+def _even_draws(shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """Evenly spaced numbers from 0 to 1, shuffled, so that a share comes out exact."""
+    count = int(np.prod(shape))
+    return (np.random.default_rng(0).permutation(count).reshape(shape) + 0.5) / count
+
+
+def _spread(shape: tuple[int, ...], most: int) -> tuple[Integers, ...]:
+    """The indices of all places in `shape`, or of one from each of `most` equal runs of them."""
+    count = int(np.prod(shape))
+    taken = min(count, most)
+    places = (np.arange(taken) + np.random.default_rng(0).random(taken)) * count / taken
+    return np.unravel_index(places.astype(np.int64), shape)

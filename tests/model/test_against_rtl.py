@@ -1,0 +1,63 @@
+"""The model's counters beside the RTL's, for the same passes."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import equality
+import models
+from disc import quantisation
+from disc.config import PRESETS
+from disc.device import DeviceOptions
+from disc.families import import_transformer
+from disc.golden.backend import GoldenBackend
+from disc.isa.instructions import Traffic
+from disc.isa.registers import cycles_by_cause
+from disc.rtl_backend import RtlBackend
+from disc_sim.model import BranchModel
+from disc_sim.model.watching import ModelledBranch
+
+CASES = {
+    "dense": (models.awkward_dit, equality.DENSE, None),
+    "disc": (models.awkward_pixart, [equality.RENEW, equality.REUSE], None),
+    "fmdq": (models.awkward_dit, equality.DENSE * 2, equality.differences()),
+    "sar": (
+        lambda: models.dit(sample_size=16, num_layers=1),
+        [equality.STORE, equality.REPLAY],
+        equality.squares,
+    ),
+    "long rows": (lambda: models.dit(sample_size=34, num_layers=1), [equality.RENEW, equality.REUSE], None),
+}
+MEMORIES = {"tiny": DeviceOptions(memory_latency=20, beat_cycles=2), "small": DeviceOptions()}
+
+
+@pytest.mark.parametrize("preset", MEMORIES)
+@pytest.mark.parametrize("case", [*list(CASES)[:-1], pytest.param("long rows", marks=pytest.mark.slow)])
+def test_every_counter_is_near_the_rtls(preset, case):
+    make, steps, adapt = CASES[case]
+    denoiser, config, memory = import_transformer(make()), PRESETS[preset], MEMORIES[preset]
+    condition, latent = models.condition(denoiser), models.latent(denoiser)
+    size, tokens = latent.shape[1:], denoiser.tokens(*latent.shape[1:])
+    graph = adapt(denoiser.graph, tokens) if adapt else denoiser.graph
+    statistics = quantisation.calibrate(denoiser, quantisation.synthetic_samples(denoiser))
+    quantised = quantisation.quantise(graph, statistics)
+    opening = tokens, denoiser.inputs(condition, *size), set(steps)
+    model = BranchModel(graph, config, *opening, memory, always_differential=True)
+    branches = (
+        RtlBackend(quantised, config, memory, always_differential=True).open(*opening),
+        ModelledBranch(GoldenBackend(quantised).open(*opening), model, watching=True),
+    )
+    conditioning = denoiser.conditioning(500, condition, *size)
+    for patches, step in zip(equality.drifting(denoiser.patchify(latent), len(steps)), steps, strict=True):
+        counted, modelled = (Counter(each.forward(patches, conditioning, step).counters) for each in branches)
+        ours, theirs = (cycles_by_cause(each, config.multipliers) for each in (modelled, counted))
+        assert sum(ours.values()) == modelled["cycles"] == pytest.approx(counted["cycles"], rel=0.02)
+        for cause, cycles in theirs.items():
+            assert abs(ours[cause] - cycles) < 0.02 * counted["cycles"], cause
+        traffic = ["read_bytes", "written_bytes", *(f"{kind.name.lower()}_bytes" for kind in Traffic)]
+        np.testing.assert_allclose([modelled[n] for n in traffic], [counted[n] for n in traffic], rtol=0.02)
+        assert modelled["tokens_selected"] == counted["tokens_selected"]
+        assert modelled["pairs_kept"] == pytest.approx(counted["pairs_kept"], rel=0.05)
+    for branch in branches:
+        branch.close()
