@@ -93,7 +93,7 @@ class _DeviceBranch:
             computed = self._driver.get_list(selection.computed, counters["tokens_selected"])
         self._observe(graph.body, step, computed)
         output = self._result(graph.body[-1], step, computed)[0].astype(np.float32)
-        tokens = self._tokens if computed is None else len(computed)
+        tokens = 0 if step.forecast else self._tokens if computed is None else len(computed)
         widths = {}
         for operator, earlier in zip(carried, before, strict=True):
             rows = computed if computed is not None and operator.skips_reused else slice(None)

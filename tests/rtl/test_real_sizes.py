@@ -49,7 +49,8 @@ def lone_attention(queries, keys, heads, width=72):
 
 
 @pytest.mark.parametrize(
-    ("queries", "keys", "heads"), [(5, 1100, 2), pytest.param(40, 16_384, 1, marks=pytest.mark.slow)]
+    ("queries", "keys", "heads"),
+    [(5, 1100, 2), (515, 20, 1), pytest.param(40, 16_384, 1, marks=pytest.mark.slow)],
 )
 def test_dense_and_sparse_attention_over_many_keys(queries, keys, heads):
     quantised, inputs, patches = lone_attention(queries, keys, heads)

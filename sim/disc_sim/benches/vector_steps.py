@@ -139,7 +139,7 @@ class Script:
             state, past_decay, block_decay = attention.weigh(past, block)
             threshold = int(self._random.choice([-(2**23), 2**23 - 1, *self._random.integers(-5000, 500, 4)]))
             fields = dict(first=ends["first"], log_threshold=threshold % 2**formats.LOG_THRESHOLD_BITS)
-            fields["octaves"] = lower = int(self._random.choice([0, 15, self._random.integers(16)]))
+            fields["octaves"] = lower = int(self._random.choice([0, 15, int(self._random.integers(16))]))
             step = Step(isa.WEIGH, rows, rows, {**fields, "groups": int(self._random.integers(256))}, {})
             step.buffers[Buffer.ADDEND] = _states(past, self._scores(rows), self._junk(rows))
             step.block_states = [

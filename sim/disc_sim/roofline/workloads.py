@@ -39,7 +39,10 @@ class Workload:
 
     def quantised(self) -> QuantisedGraph:
         case = {**self.inputs, PATCHES: self.patches}, self.conditioning
-        return quantise(self.graph, calibrate_graph(replace(self.graph, coarse={}), [case]))
+        body = tuple(
+            replace(op, differential=False) if isinstance(op, Linear) else op for op in self.graph.body
+        )
+        return quantise(self.graph, calibrate_graph(replace(self.graph, body=body, coarse={}), [case]))
 
     def run(self, backend: Backend, steps: Sequence[Step], patches: Sequence[Floats] = ()) -> list[Pass]:
         """A pass for each step, on the same patches unless others are given."""
@@ -121,7 +124,7 @@ def lone_attention(context: Floats, projections: Sequence[Linear], heads: int) -
 def xl_attention(tokens: int, heads: int) -> Workload:
     width = heads * XL_HEAD_WIDTH
     projections = [
-        Linear(name="", source="", weight=random_rows(width, 8, seed) / 3, bias=np.zeros(width, np.float32))
+        Linear(name="", source="", weight=random_rows(width, 8, seed), bias=np.zeros(width, np.float32))
         for seed in range(3)
     ]
     return lone_attention(random_rows(tokens, 8), projections, heads)

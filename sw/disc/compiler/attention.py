@@ -50,7 +50,7 @@ class FullAttention:
                 self._block(tokens)
 
     def _enter(self, keys: Span) -> None:
-        self._keys, self._placement = keys, KeyPlacement(self._config, keys.size)
+        self._keys, self._placement = keys, KeyPlacement(self._config, keys.size, self._layer.key.rows)
         self._tiling = AttentionTiling(self._code.geometry, self._head_width, self._placement.span)
 
     def _block(self, tokens: Tokens) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from disc.compiler.keys import KeyPlacement
+from disc.compiler.keys import KeyPlacement, scattered
 from disc.compiler.memory import Kind, Matrix, Memory
 from disc.compiler.squares import SquarePlanner, Squares
 from disc.compiler.tiling import LinearTiling, differences_pay, sums_fit
@@ -16,6 +16,7 @@ from disc.isa.instructions import Traffic
 from disc.numbers.formats import KEY_BLOCK, ceil_div, round_up
 from disc.operators import (
     Attention,
+    Forecast,
     GatedAdd,
     Linear,
     NormModulate,
@@ -38,6 +39,15 @@ class Selection:
 
 
 @dataclass(frozen=True)
+class History:
+    """A forecast's last two values, and zeros to start its sum from."""
+
+    newer: Matrix
+    older: Matrix
+    nothing: Matrix
+
+
+@dataclass(frozen=True)
 class Carried:
     """FMDQ's state for a layer: each token's last input, and its exact sums."""
 
@@ -57,6 +67,8 @@ class AttentionSpace:
     """One head's scores, a row for each block and query, kept until the row's total is known."""
     masks: Matrix | None
     """A row for each head, block and query."""
+    order: Matrix | None
+    """Of the queries under masks. Neighbours have like masks, so in a tile they would load the same lanes."""
     squares: Squares | None
 
 
@@ -84,6 +96,7 @@ class Layout:
         self.carried: dict[str, Carried] = {}
         self.attention: dict[str, AttentionSpace] = {}
         self.selection: Selection | None = None
+        self.history: History | None = None
         self._quantised, self._config, self._heights = quantised, config, heights
         self._caching = any(step.tokens != "all" for step in steps)
         self._modes = {step.attention for step in steps}
@@ -135,6 +148,9 @@ class Layout:
                 self.columns[name] = memory.for_host(2, width, Kind.REALS)
             case GatedAdd(gated=True):
                 self.columns[name] = memory.for_host(1, width, Kind.REALS)
+            case Forecast():
+                self.columns[name] = memory.for_host(3, width, Kind.REALS)
+                self.history = History(*(memory.zeros(rows, width, kind) for _ in range(3)))
             case Refill() if self._caching:
                 self.caches[name] = memory.allocate(rows, width, kind, Traffic.CACHES)
             case Attention():
@@ -164,12 +180,12 @@ class Layout:
         memory, keys = self.memory, self._heights[operator.key]
         counts = sorted({min(keys, KEY_BLOCK), keys % KEY_BLOCK or KEY_BLOCK})
         occupied = {
-            n: memory.constant(KeyPlacement(self._config, n).occupied(), Kind.BITS, Traffic.MASKS)
+            n: memory.constant(KeyPlacement(self._config, n, keys).occupied(), Kind.BITS, Traffic.MASKS)
             for n in counts
         }
         states = memory.allocate(operator.heads * queries, ROW_STATE_BYTES, Kind.BYTES, passing=True)
         partial = memory.allocate(queries, head_width, Kind.REALS, passing=True)
-        scores = masks = squares = None
+        scores = masks = order = squares = None
         if operator.maskable and self._modes & {"static", "store", "replay"}:
             assert operator.blocks is not None
             storing = bool(self._modes & {"store", "replay"})
@@ -178,7 +194,11 @@ class Layout:
             rows = ceil_div(keys, KEY_BLOCK) * queries
             scores = memory.allocate(rows, KEY_BLOCK, Kind.REALS, Traffic.MASKS, passing=True)
             masks = memory.allocate(operator.heads * rows, KEY_BLOCK, Kind.BITS, Traffic.MASKS)
+            if queries > 2 * KEY_BLOCK:  # with fewer, the barriers that it takes cost more than it saves
+                order = memory.constant(
+                    scattered(queries).astype("<u4")[:, None].view(np.uint8), Kind.BYTES, Traffic.MASKS
+                )
         for scratch in (states, partial, scores):
             if scratch:
                 memory.release(scratch)
-        return AttentionSpace(occupied, states, partial, scores, masks, squares)
+        return AttentionSpace(occupied, states, partial, scores, masks, order, squares)

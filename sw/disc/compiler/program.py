@@ -23,6 +23,7 @@ from disc.isa.buffers import INSTRUCTION_BYTES
 from disc.numbers.formats import log_threshold
 from disc.operators import (
     Attention,
+    Forecast,
     GatedAdd,
     Graph,
     Linear,
@@ -153,6 +154,10 @@ class _Translator:
             case Refill():
                 if self._step.tokens != "all":
                     rowwise.emit_copy(code, sources[0], layout.caches[name], self._tokens(True, sources[0]))
+            case Forecast():
+                assert layout.history
+                fresh = None if self._step.forecast else sources[0]
+                rowwise.emit_forecast(code, fresh, layout.history, layout.columns[name], layout.tensors[name])
             case SelectTokens():
                 self._select(sources[0])
             case _:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from disc.compiler.assembler import Span, Sum, Value, even_size
 from disc.compiler.emitter import Emitter, Rows, one_row
-from disc.compiler.layout import Selection
+from disc.compiler.layout import History, Selection
 from disc.compiler.memory import Kind, Matrix
 from disc.compiler.ordering import Tokens
 from disc.isa import instructions as isa
@@ -67,7 +67,7 @@ class Refilling:
         with code.variable(rows.start * self.SHARE) as start, code.variable() as count:
             for _ in code.count(0, self.SHARE):
                 with code.unless_below(self.reused.count, start + 1):
-                    code.assign(count, self.reused.count - start)
+                    code.assign(count, start * -1 + self.reused.count)
                     with code.unless_below(count, rows.count):
                         code.assign(count, rows.count)
                     code.load(isa.LOAD_INDICES, self.reused.listed, Rows(start, count))
@@ -90,6 +90,20 @@ def emit_copy(code: Emitter, source: Matrix, result: Matrix, tokens: Tokens) -> 
             code.load(isa.LOAD_SOURCE, source, rows, columns)
             code.vector(isa.COPY, rows, columns)
             code.store(result, rows, columns)
+
+
+def emit_forecast(
+    code: Emitter, fresh: Matrix | None, history: History, weights: Matrix, result: Matrix
+) -> None:
+    tokens, so_far = Tokens(result.rows), history.nothing
+    for row, term in ((2, history.older), (1, history.newer), (0, fresh)):
+        if term:
+            gate = replace(weights, address=weights.address + row * weights.stride)
+            emit_addition(code, Addition(so_far, gate, result), term, tokens)
+            so_far = result
+    if fresh:
+        emit_copy(code, history.newer, history.older, tokens)
+        emit_copy(code, fresh, history.newer, tokens)
 
 
 def emit_operand_copy(code: Emitter, source: Matrix, result: Matrix, rows: Rows, columns: Span) -> None:

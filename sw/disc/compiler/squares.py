@@ -73,7 +73,7 @@ class SquarePlanner:
 
 def _cut(config: Config, kept: NDArray[np.bool_], queries: int, keys: int, head_width: int) -> _Tiles:
     geometry, starts = config.geometry, range(0, keys, KEY_BLOCK)
-    placements = [KeyPlacement(config, min(keys - start, KEY_BLOCK)) for start in starts]
+    placements = [KeyPlacement(config, min(keys - start, KEY_BLOCK), keys) for start in starts]
     most = min(AttentionTiling(geometry, head_width, each.span).rows for each in placements)
     tile_rows = 1 << min(most, MASK_BLOCK, geometry.tile // 2 // placements[0].span).bit_length() - 1
 

@@ -27,6 +27,9 @@ class _WithMasks(FullAttention):
 
 
 class MaskedAttention(_WithMasks):
+    def emit(self, tokens: Tokens) -> None:
+        super().emit(Tokens(tokens.count, tokens.listed or self._layer.space.order))
+
     def _tile(self, rows: Rows) -> None:
         self._code.load(isa.LOAD_MASKS, self._masks, rows, self._scores, self._first_mask_row(self._head))
         self._score(isa.SCORE, rows, masked=True)

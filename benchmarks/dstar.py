@@ -1,0 +1,123 @@
+"""FMDQ's and SAR's figures on `small`, counted in RTL. Name some of the parts, or none for all."""
+
+import sys
+import time
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from disc.config import PRESETS, Config
+from disc.device import DeviceOptions
+from disc.golden.backend import GoldenBackend
+from disc.isa.registers import cycles_by_cause
+from disc.methods import fmdq, load_method
+from disc.numbers.formats import MASK_BLOCK, Floats
+from disc.operators import PATCHES, Attention, Graph, Linear, Quantise, Step
+from disc.pipeline.backends import Backends
+from disc.pipeline.loading import load_model
+from disc.pipeline.pictures import Picture, Request
+from disc.rtl_backend import RtlBackend
+from disc_sim.roofline import workloads
+from disc_sim.roofline.workloads import Workload, random_rows
+
+SMALL = PRESETS["small"]
+PAPER_BITS = 4.3
+
+
+def slices() -> None:
+    """One layer of 2,048 tokens, 256 × 256, whose differences from zero have chosen widths."""
+    tokens, side = 2048, 256
+    layer = Linear(name="y", source="x", weight=random_rows(side, side), bias=np.zeros(side, np.float32))
+    graph = Graph(
+        {PATCHES: side}, (), (Quantise(name="x", source=PATCHES), replace(layer, differential=True))
+    )
+    workload = Workload(replace(graph, coarse={"x": fmdq.DEFAULT_STEP}), random_rows(tokens, side), {}, {})
+    quantised = workload.quantised()
+    alone = replace(quantised, graph=replace(quantised.graph, body=graph.body[:1]))
+
+    def counters(bits: np.ndarray) -> Counter[str]:
+        """Less those of quantising the input."""
+        steps = -(2.0**bits // 2).clip(max=100).repeat(SMALL.width, 1)
+        patches: Floats = quantised.encodings["x"].to_model(steps.astype(np.float32)).astype(np.float32)
+        both, first = (
+            Counter(
+                workload.run(RtlBackend(each, SMALL, always_differential=True), [Step()], [patches])[
+                    0
+                ].counters
+            )
+            for each in (quantised, alone)
+        )
+        return both - first
+
+    shape = (tokens, side // SMALL.width)
+    found = {bits: counters(np.full(shape, bits)) for bits in (8, 4, 2)}
+    for bits, each in found.items():
+        array, whole = (each[name] / found[8][name] for name in ("array_cycles", "cycles"))
+        print(f"{bits} bits: {each['cycles']:,} cycles, {whole:.3f} of 8 bits; the array's own {array:.3f}")
+    bits = np.random.default_rng(0).choice([0, 2, 4, 6, 8], shape, p=[0.05, 0.25, 0.3, 0.3, 0.1])
+    mixed = counters(bits)
+    useful = cycles_by_cause(mixed, SMALL.multipliers)["useful"]
+    print(
+        f"mixed, {bits.mean():.1f} bits: planes busy in {float(useful / mixed['array_cycles']):.1%} of the "
+        f"array's cycles, {float(useful / mixed['cycles']):.1%} of all"
+    )
+
+
+def _picture(config: Config) -> None:
+    """`demo` at 20 steps. Dense passes all take the same cycles, so one step stands for the twenty."""
+    model, cycles = load_model("demo"), {}
+    for method, steps in (("dense", 1), ("dstar", 20)):
+        picture = Picture(model, Request(method=load_method(method), steps=steps))
+        backend = Backends(model, picture.graph, config, DeviceOptions()).make("rtl")
+        began = time.process_time()
+        figures = picture.draw(backend, method)[1].figures(config.multipliers)
+        speed = figures["cycles"] / (time.process_time() - began)
+        cycles[method] = figures["cycles"] * 20 // steps
+        traffic = {kind: count * 20 // steps for kind, count in figures["bytes_by_kind"].items()}
+        print(f"{method}, {config.bus_bits}-bit bus: {cycles[method]:,} cycles; bytes {traffic}")
+        print(f"  mean width {figures.get('mean_width', 8):.2f}; {speed:,.0f} cycles a second")
+    print(f"dense / dstar: {cycles['dense'] / cycles['dstar']:.2f}")
+
+
+def picture() -> None:
+    _picture(SMALL)
+
+
+def narrow() -> None:
+    _picture(replace(SMALL, bus_bits=128))
+
+
+def block() -> None:
+    """A DiT-XL block at 256 tokens: a storing and a replaying step, with no square dropped."""
+    dense = workloads.xl_block(256)
+    side, steps = len(dense.patches) // MASK_BLOCK, [Step(attention="store"), Step(attention="replay")]
+    body = tuple(
+        replace(op, blocks=np.ones((op.heads, side, side), bool)) if isinstance(op, Attention) else op
+        for op in dense.graph.body
+    )
+    # Half of the second input is new, so that both differences are as large.
+    patches = [dense.patches, 0.5 * dense.patches + 0.87 * random_rows(*dense.patches.shape, seed=1)]
+    low, high = 0.1, 2.0
+    for _ in range(6):
+        step = (low * high) ** 0.5
+        sparse = replace(dense, graph=fmdq.differential(replace(dense.graph, body=body), False, step))
+        quantised = sparse.quantised()
+        passes = sparse.run(GoldenBackend(quantised), steps, patches)
+        bits = np.mean([list(each.widths.values()) for each in passes])
+        if abs(bits - PAPER_BITS) < 0.05:
+            break
+        low, high = (step, high) if bits > PAPER_BITS else (low, step)
+    passes = sparse.run(RtlBackend(quantised, SMALL), steps, patches)
+    plain = dense.counters(SMALL, DeviceOptions())["cycles"]
+    cycles = [each.counters["cycles"] for each in passes]
+    print(f"{bits:.2f} bits: dense {plain:,} cycles, storing {cycles[0]:,}, replaying {cycles[1]:,}")
+    print(f"dense / dstar: {2 * plain / sum(cycles):.2f}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (slices, picture, narrow, block)}
+    if not set(sys.argv[1:]) <= parts.keys():
+        sys.exit(f"name some of: {', '.join(parts)}")
+    for name in sys.argv[1:] or parts:
+        parts[name]()
