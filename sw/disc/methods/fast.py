@@ -9,6 +9,8 @@ from disc.operators import FORECAST, Forecast, Graph, Step
 
 PASSES = Setting("fast.passes", least=1, whole=True)
 
+CROWDING = 1.2
+"""Over 1, the gaps widen from pass to pass: an early error can change the picture's layout."""
 DEFAULT_STEP = 0.12
 FIRST_BLOCK_FINER = 4
 """Its rounding costs more than that of all the other blocks together."""
@@ -20,11 +22,11 @@ def default_passes(count: int) -> int:
 
 
 @lru_cache(maxsize=16)
-def running_steps(passes: int, count: int) -> frozenset[int]:
-    """Even gaps, and half of one at the end, where no later pass can make up for an error."""
+def running_steps(passes: int, count: int, crowding: float = CROWDING) -> frozenset[int]:
+    """The last gap is halved, since no later pass can make up for its error."""
     passes = min(passes, count)
-    gap = count / (passes - 0.5)
-    return frozenset(min(round(index * gap), count - passes + index) for index in range(passes))
+    places = (round(count * (index / (passes - 0.5)) ** crowding) for index in range(passes))
+    return frozenset(min(max(place, index), count - passes + index) for index, place in enumerate(places))
 
 
 def step(values: Values, index: int, count: int) -> Step:
