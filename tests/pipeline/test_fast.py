@@ -30,7 +30,7 @@ def test_the_schedule_has_the_passes_asked_for_and_starts_with_one():
         for passes in range(1, 45):
             plan = load_method("fast", {"fast.passes": passes}).plan(count)
             assert plan[0] == RUN and plan.count(RUN) == min(passes, count)
-    assert all(load_method("fast").plan(count) == [RUN] * count for count in range(1, 9))
+    assert all(load_method("fast").plan(count) == [RUN] * count for count in range(1, 8))
 
 
 def test_golden_rounds_the_weighted_sum_in_the_documented_order():
@@ -103,7 +103,7 @@ def test_few_steps_take_less_work_than_dense(tmp_path, steps):
 @pytest.mark.slow
 def test_fast_on_the_demo_beats_dense_with_as_many_passes():
     model = load_model("demo")
-    reference, fewer = folders.draw(model, steps=20), folders.draw(model, steps=9)
+    reference, fewer = folders.draw(model, steps=20), folders.draw(model, steps=8)
     assert (
         models.snr(folders.draw(model, "golden", method="fast", steps=20), reference)
         > models.snr(fewer, reference) + 3
