@@ -107,6 +107,7 @@ def test_every_method_runs_on_a_shape(figures, method):
         ("--model dit --tokens-reused 0.5", "does not apply to method dense"),
         ("--model dit --method ctr --mean-width 3", "--mean-width does not apply"),
         ("--model dit --method ctr --tokens-reused 0.5 --label 1", "--label changes nothing"),
+        ("--model dit --method ctr --tokens-reused 0.5 --set ctr.threshold=1", "only in a golden run"),
         ("--model dit --method ctr --tokens-reused 50", "from 0 to 1"),
         ("--model dit --method random", "method random"),
         ("--model dit --method fmdq --mean-width 4 --config fpga", "slicing"),

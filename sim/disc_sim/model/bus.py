@@ -8,7 +8,7 @@ class Channel:
     """Bursts are requested one a cycle while fewer than `limit` are in flight, and move their data in order.
 
     A burst's data starts `lead` cycles after its request, at the earliest. Another can be requested in its
-    place `turnaround` cycles after its data ends. Runs of evenly spaced bursts are timed as one.
+    place `turnaround` cycles after its last beat. Runs of evenly spaced bursts are timed as one.
     """
 
     def __init__(self, limit: int, lead: int, turnaround: int) -> None:
@@ -19,12 +19,15 @@ class Channel:
         self.data_end: float = 0
         """The last cycle of the latest burst's data."""
 
-    def send(self, ready: float, bursts: int, cycles: float, until: float = math.inf) -> int:
+    def send(
+        self, ready: float, bursts: int, cycles: float, early: float = 0, until: float = math.inf
+    ) -> int:
         """Request bursts that each take `cycles` of data, from `ready` on.
 
-        Returns how many are left because they would not have reached the requester by `until`.
+        A burst's last beat comes so many cycles `early`. Returns how many bursts are left because they
+        would not have reached the requester by `until`.
         """
-        places, before_data = self._places, self._lead - 1
+        places, before_data, turnaround = self._places, self._lead - 1, self._turnaround - early
         request, end, extends = max(ready, self.next_request), self.data_end, False
         while bursts and request <= until:
             count, free, spacing = places.popleft()
@@ -43,13 +46,13 @@ class Channel:
             request = max(request + run - 1, free + (run - 1) * spacing)
             end, paced = first_end + (run - 1) * cycles, request + before_data + cycles
             if paced > end and run > 1:
-                places.append((run, first_end + self._turnaround, (paced - first_end) / (run - 1)))
+                places.append((run, first_end + turnaround, (paced - first_end) / (run - 1)))
                 end, extends = paced, False
             elif extends and gapless and places:
                 count, free, spacing = places.pop()
                 places.append((count + run, free, spacing))
             else:
-                places.append((run, first_end + self._turnaround, cycles))
+                places.append((run, first_end + turnaround, cycles))
                 extends = True
             bursts -= run
             self.next_request = request = request + 1

@@ -31,6 +31,8 @@ class Cost(NamedTuple):
     bursts: int = 0
     tail: float = 0
     """By which a transfer's last word follows its time on the bus, or `done` follows a last job's issue."""
+    early: float = 0
+    """By which a burst's last beat precedes the end of its time on the bus."""
     overlap: Overlap | None = None
 
 

@@ -10,6 +10,7 @@ from disc.isa.instructions import Traffic, Unit
 from disc.isa.words import word_bytes
 from disc.numbers.formats import GROUP, ceil_div
 from disc_hw import axi
+from disc_hw.dma.cutter import BeatRing
 from disc_sim.model import attention, latencies
 from disc_sim.model.code import ARRAY, LOAD, VECTOR, Command
 from disc_sim.model.contents import Contents
@@ -28,6 +29,7 @@ class Pricing:
         self._bus_bytes, self._beat_cycles = config.bus_bytes, memory.beat_cycles
         self._tokens, self._sparsity = tokens, sparsity
         self._words = word_bytes(config.geometry, Unit.LOAD) | word_bytes(config.geometry, Unit.STORE)
+        self._ring_slots = BeatRing(config.bus_bytes, max(self._words.values())).slots
         self._paces: dict[tuple[str | None, int, int], Pace] = {}
         self._sliced_layer: str | None = None
         self.listed = 0
@@ -71,8 +73,13 @@ class Pricing:
         moved = rows * beats * bus
         direction = "read_bytes" if command.unit == LOAD else "written_bytes"
         added = counts(**{direction: moved, f"{Traffic(fields['traffic']).name.lower()}_bytes": moved})
-        tail = max(words, on_bus - self._beat_cycles + math.ceil(words / beats)) - cycles
-        return Cost(cycles * rows / bursts, added, bursts, tail)
+        last_beat = on_bus - self._beat_cycles + 1
+        if command.unit == LOAD:  # the words of the last beat follow it, and the ring takes beats ahead
+            last_word = max(words, last_beat + math.ceil(words / beats) - 1)
+            early = cycles - max(last_beat, words - self._ring_slots * words / beats)
+            return Cost(cycles * rows / bursts, added, bursts, last_word - cycles, early)
+        last_beat = max(words, last_beat + min(math.ceil(bus / self._words[command.definition]), words) - 1)
+        return Cost(cycles * rows / bursts, added, bursts, last_beat - cycles, max(cycles - last_beat, 0))
 
     def _vector(self, command: Command, rows: int) -> Cost:
         groups = max(command.fields["groups"], 1)  # `weigh` and `list` have none

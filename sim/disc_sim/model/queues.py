@@ -116,7 +116,9 @@ class Queues:
         """Returns whether all of the oldest load's rows were requested by `until`."""
         pushed, follows, cost = self._untimed[LOAD][0]
         offer, reads, done = self._offer(pushed, follows), self._reads, self._done[LOAD]
-        left = reads.send(offer + _OFFER_TO_REQUEST, cost.bursts - self._bursts_sent, cost.cycles, until)
+        left = reads.send(
+            offer + _OFFER_TO_REQUEST, cost.bursts - self._bursts_sent, cost.cycles, cost.early, until
+        )
         self._bursts_sent = left and cost.bursts - left
         if not left:
             self._untimed[LOAD].popleft()
@@ -127,7 +129,7 @@ class Queues:
     def _time_store(self) -> None:
         pushed, follows, cost = self._untimed[STORE].popleft()
         offer, done = self._offer(pushed, follows), self._done[STORE]
-        self._writes.send(offer + _OFFER_TO_REQUEST, cost.bursts, cost.cycles)
+        self._writes.send(offer + _OFFER_TO_REQUEST, cost.bursts, cost.cycles, cost.early)
         done.append(self._writes.data_end + cost.tail + self._latency + 1)
         self._note_transfer(self.intervals.storing, offer, done[-1])
 

@@ -81,6 +81,7 @@ def _from_model(options: Namespace, config: Config, memory: DeviceOptions) -> _E
         return picture.draw(backend, "golden")[1], described | {"sparsity_from": "golden"}
     if shares:
         _refuse(options, ("seed", "label"), "changes nothing once the sparsity is stated")
+    _check_settings(options, method)
     if missing := [each for each in needed if each not in shares and each != "mean_width"]:
         other = "or a --trace" if is_shape else "or state nothing, for a golden run"
         wanted = " and ".join(f"{_flag(each)} SHARE" for each in missing)
@@ -123,6 +124,16 @@ def _workload(model: Model, request: Request, is_shape: bool) -> tuple[Workload,
     limits.check_sizes(graph, tokens, branches[0], set(plan), memory=0)
     described = picture.describe() | {"method": method.name, "settings": dict(method.values)}
     return Workload(graph, tokens, branches, plan), described
+
+
+def _check_settings(options: Namespace, method: Method) -> None:
+    """Without a run, those that act only through the data have no effect."""
+    idle = [key for key in method.values if key.endswith((".threshold", ".step"))]
+    for key in idle:
+        if key in (given.strip().lower() for given, _ in options.settings):
+            raise UserError(f"--set {key} acts only in a golden run, and here none is made; drop it")
+    if idle:
+        warn(f"no golden run is made, so the method file's {', '.join(idle)} will have no effect")
 
 
 def _needed_shares(workload: Workload) -> list[str]:
