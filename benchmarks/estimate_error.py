@@ -17,7 +17,7 @@ import torch
 from diffusers.models.transformers.dit_transformer_2d import DiTTransformer2DModel
 from diffusers.models.transformers.pixart_transformer_2d import PixArtTransformer2DModel
 
-from disc import quantisation
+from disc import quantisation, work
 from disc.backend import Backend, Pass
 from disc.config import KIB, PRESETS, Config
 from disc.device import DeviceOptions
@@ -28,14 +28,13 @@ from disc.isa.hashes import HASHES
 from disc.isa.registers import cycles_by_cause
 from disc.methods import Method, load_method, sar
 from disc.numbers.formats import MASK_BLOCK, ceil_div
-from disc.operators import Attention
+from disc.operators import FORECAST, Attention
 from disc.rtl_backend import RtlBackend
 from disc_sim.model import BranchModel
 from disc_sim.model.watching import ModelledBranch
 
 PUBLISHED_SEED = 2026
-METHODS = ("dense", "ctr", "st", "disc", "fmdq", "sar", "dstar", "ctr+fmdq", "st+fmdq", "disc+fmdq")
-PASSES = 2  # a dense one, and a sparse one
+METHODS = ("dense", "ctr", "st", "disc", "fmdq", "sar", "dstar", "fast", "ctr+fmdq", "st+fmdq", "disc+fmdq")
 MOST_WORK = 120_000  # a pass's MACs over the multipliers, which keeps a simulation to seconds
 _THRESHOLD = 0.25
 
@@ -84,13 +83,14 @@ def draw_case(random: np.random.Generator, config: Config) -> Case:
     settings: dict[str, Any] = (
         {"fmdq.layers": random.choice(["ffn", "all"])} if _is_differential(name) else {}
     )
+    settings = {"fast.passes": 2} if name == "fast" else settings
     settings |= {"ctr.threshold": _THRESHOLD} if name.startswith(("ctr", "disc")) else {}
     settings |= {"st.threshold": random.uniform(0.3, 2)} if name.startswith(("st", "disc")) else {}
     memory = DeviceOptions(int(2 ** random.uniform(2, 8.3)), beat_cycles=int(random.choice([1, 1, 2, 3])))
     config = replace(config, hash=str(random.choice(list(HASHES))))
     long_rows = random.random() < 0.3  # more than one block of keys
     while True:
-        side = int(random.integers(17, 21) if long_rows else random.integers(3, 15))
+        side = int(random.integers(17, 26) if long_rows else random.integers(3, 15))
         heads, head_width, blocks = (int(random.integers(*ends)) for ends in ((1, 5), (2, 19), (1, 3)))
         tokens, width = side**2, heads * 4 * head_width
         if blocks * tokens * width * (12 * width + 2 * tokens) <= MOST_WORK * config.multipliers:
@@ -100,7 +100,7 @@ def draw_case(random: np.random.Generator, config: Config) -> Case:
 
 
 def _is_differential(method: str) -> bool:
-    return "fmdq" in method or method == "dstar"
+    return "fmdq" in method or method in ("dstar", "fast")
 
 
 def draw_cases(seed: int, count: int, random_configs: int) -> Iterator[Case]:
@@ -146,13 +146,16 @@ class Trial:
             names = (op.name for op in graph.body if isinstance(op, Attention))
             graph = sar.with_masks({}, graph, {name: random.uniform(0, highest, shape) for name in names})
         statistics = quantisation.calibrate(denoiser, quantisation.synthetic_samples(denoiser))
-        self._quantised, self._plan = quantisation.quantise(graph, statistics), case.method.plan(PASSES)
+        self._quantised = quantisation.quantise(graph, statistics)
+        self._plan = case.method.plan(2 + case.method.forecasts)  # a dense step, and a sparse one
         self._opening = case.side**2, denoiser.inputs(condition, *size), set(self._plan)
         self._conditioning = denoiser.conditioning(500, condition, *size)
+        if case.method.forecasts:
+            self._conditioning[FORECAST] = np.ones((3, work.widths(graph)[FORECAST]), np.float32)
         first = denoiser.patchify(random.standard_normal((denoiser.in_channels, *size), np.float32))
         moved = random.random((len(first), 1)) < random.uniform(0.1, 0.9)
         travel = np.where(moved, 2 * _THRESHOLD, _THRESHOLD / 10) * random.choice([-1, 1], first.shape)
-        self._patches = [first, first + travel.astype(np.float32)]
+        self._patches = [first + at * travel.astype(np.float32) for at in range(len(self._plan))]
 
     def counted(self) -> Counter[str]:
         backend: Backend = RtlBackend(self._quantised, self._case.config, self._case.memory, True)

@@ -27,7 +27,7 @@ CASES = {
         [equality.STORE, equality.REPLAY],
         equality.squares,
     ),
-    "long rows": (lambda: models.dit(sample_size=34, num_layers=1), [equality.RENEW, equality.REUSE], None),
+    "long rows": (lambda: models.dit(sample_size=48, num_layers=1), equality.METHODS["st"], None),
 }
 MEMORIES = {"tiny": DeviceOptions(memory_latency=20, beat_cycles=2), "small": DeviceOptions()}
 

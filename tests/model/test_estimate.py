@@ -79,7 +79,7 @@ def test_a_trace_must_fit(disc, refusal):  # noqa: F811
     assert "Give --model" in refusal("--trace trace.safetensors")
 
 
-@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"random", "fast"}))
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"random"}))
 def test_every_method_runs_on_a_shape(figures, method):
     stated = " --tokens-reused 0.5" * method.startswith(("ctr", "disc"))
     stated += " --attention-sparsity 0.5" * method.startswith(("st", "disc", "sar", "dstar"))

@@ -14,7 +14,7 @@ from disc_sim.model.cost import Cost, Overlap, counts
 from disc_sim.model.lanes import Sweep, sweep
 from disc_sim.model.sparsity import Sparsity
 
-LOADS = (isa.LOAD_KEYS, isa.LOAD_HASHED, isa.LOAD_MASKS)
+LOADS = (isa.LOAD_KEYS, isa.LOAD_HASHED, isa.LOAD_MASKS, isa.LOAD_INDICES)
 _MIXES = (isa.MIX, isa.MIX_PACKED, isa.REPLAY)
 _PACKED = (isa.SCORE_PACKED, isa.MIX_PACKED, isa.REPLAY)
 PRODUCTS = (isa.SCORE, isa.SCORE_PACKED, *_MIXES)
@@ -29,7 +29,8 @@ class AttentionCosts:
         self._geometry, self._contents, self._sparsity = geometry, contents, sparsity
         self._keys = (0, 0)  # in the busiest lane, and in all
         self._placement = (0, 0, 0, 0)
-        self._layer: str | None = None
+        self._indices = 0  # their address
+        self._masks: tuple[str | None, int | None] = (None, None)  # the layer, and a constant order of rows
         self._mode: tuple[int, ...] = ()
         self._chain: tuple[_Jobs, ...] = ()  # the latest commands that can overlap
         self._keys_in: dict[bytes, tuple[int, int]] = {}
@@ -46,7 +47,10 @@ class AttentionCosts:
             self._placement = rows, fields["hash"], fields["slot_bits"], fields["multiplier"]
         elif command.definition is isa.LOAD_MASKS:
             layer = self._contents.layer(address)
-            self._layer = layer if layer in self._sparsity.masks else None
+            order = self._contents.constant_start(self._indices) if fields["indexed"] else None
+            self._masks = (layer, order) if layer in self._sparsity.masks else (None, None)
+        elif command.definition is isa.LOAD_INDICES:
+            self._indices = address
         else:
             address, self.displacement = self._contents.stand_in(address)
             if (mask := self._contents.mask(address)) not in self._keys_in:
@@ -66,7 +70,7 @@ class AttentionCosts:
         fields, mixing = command.fields, command.definition in _MIXES
         mode = command.definition in _PACKED, fields["shift"], fields["masked"], fields["spare_width"]
         joins = mode == self._mode and (mixing or (self._chain[-1][-1] and not fields["export"]))
-        kept = (self._layer, self._placement) if fields["masked"] else self._keys[0]
+        kept = (*self._masks, self._placement) if fields["masked"] else self._keys[0]
         jobs = kept, rows, fields["chunks"], mixing
         self._mode, self._chain = mode, (*self._chain[1 - _MEMORY :], jobs) if joins else (jobs,)
         if (key := (command, self._chain, self._keys)) not in self._costs:
@@ -103,10 +107,11 @@ class AttentionCosts:
         if isinstance(kept, int):
             return np.full((rows, 1, 1), kept)
         if (kept, rows) not in self._samples:
-            (layer, (keys, hash_number, slot_bits, multiplier)), lanes = kept, self._geometry.lanes
+            layer, order, (keys, hash_number, slot_bits, multiplier) = kept
+            queries, lanes = None if order is None else self._contents.indices(order), self._geometry.lanes
             placed = list(HASHES.values())[hash_number]
             banks, _ = placed(np.arange(keys), lanes.bit_length() - 1, slot_bits, multiplier)
             in_lane = (banks[:, None] == np.arange(lanes)).astype(np.float32)
-            tiles = self._sparsity.mask_tiles(layer, rows, keys).astype(np.float32)
+            tiles = self._sparsity.mask_tiles(layer, rows, keys, queries).astype(np.float32)
             self._samples[kept, rows] = (tiles @ in_lane).astype(np.int64).swapaxes(0, 1)
         return self._samples[kept, rows]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from disc.compiler import Compiled
 from disc.compiler.memory import Kind, Matrix
 from disc.isa.buffers import INSTRUCTION_BYTES
+from disc.numbers.formats import Integers
 from disc_sim.model.loops import LEAST_SKIPPED
 
 _T = TypeVar("_T")
@@ -51,6 +52,15 @@ class Contents:
         if matrix.kind is Kind.BITS:
             values = matrix.encode(values)
         return values.reshape(matrix.rows, -1)[(address - matrix.address) // matrix.stride].tobytes()
+
+    def constant_start(self, address: int) -> int | None:
+        found = self._constants.find(address)
+        return found[0].address if found else None
+
+    def indices(self, address: int) -> Integers:
+        """All those of a constant list."""
+        matrix, values = self._constant(address)
+        return matrix.encode(values).view("<u4").astype(np.int64)
 
     def layer(self, address: int) -> str | None:
         """The one whose recorded masks or earlier operands lie there."""

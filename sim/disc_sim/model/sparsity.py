@@ -31,8 +31,10 @@ class Sparsity:
     slices: Mapping[str, NDArray[np.uint8]] = field(default_factory=dict)
     """By differential layer, those of each computed token and GROUP of channels."""
 
-    def mask_tiles(self, layer: str | None, rows: int, keys: int) -> NDArray[np.bool_]:
-        """Tiles × `rows` × `keys`, from the blocks of keys that have that size."""
+    def mask_tiles(
+        self, layer: str | None, rows: int, keys: int, order: Integers | None
+    ) -> NDArray[np.bool_]:
+        """Tiles × `rows` × `keys`, from the blocks of keys that have that size. Queries come in `order`."""
         mask = self.masks.get(layer or "")
         if mask is None:
             return _even_draws((_DRAWN_TILES, rows, keys)) < self.pairs_kept
@@ -43,7 +45,7 @@ class Sparsity:
         head, block, tile = (each[:, None, None] for each in _spread(shape, _TILES))
         query = (tile * rows + np.arange(rows)[:, None]) % queries
         byte = (blocks[0] + block) * block_bytes + np.arange(ceil_div(keys, 8))
-        return unpack(mask[head, query, byte], keys)
+        return unpack(mask[head, query if order is None else order[query], byte], keys)
 
     def word_slices(self, layer: str | None, rows: int, width: int) -> Integers:
         """Chunks × `rows`: the slices of words of `width` channels, which are their widest group's."""

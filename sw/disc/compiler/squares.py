@@ -86,4 +86,4 @@ def _cut(config: Config, kept: NDArray[np.bool_], queries: int, keys: int, head_
         by_lane = bits.reshape(*bits.shape[:2], geometry.key_slots, config.lanes).sum(2, dtype=np.uint8)
         busiest.append(by_lane.max(2)[:, square_rows])
     pairs = np.stack(busiest, 1).ravel().astype(np.int64) * tile_rows * config.lanes
-    return tile_rows, np.stack(masks, 1), np.maximum(-(-pairs // _run(config)), 1)
+    return tile_rows, np.ascontiguousarray(np.stack(masks, 1)), np.maximum(-(-pairs // _run(config)), 1)
