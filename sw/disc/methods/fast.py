@@ -18,7 +18,7 @@ FIRST_BLOCK_FINER = 4
 
 def default_passes(count: int) -> int:
     """The error depends on the gaps along the trajectory, and hardly on how many steps fill them."""
-    return 7 + count // 16
+    return 7 + count // 12
 
 
 @lru_cache(maxsize=16)

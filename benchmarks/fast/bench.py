@@ -1,0 +1,126 @@
+"""Pictures of a demo model, with their PSNR against float dense and an estimate of their cycles."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from disc.backend import Backend
+from disc.config import load_config
+from disc.device import DeviceOptions
+from disc.methods import Method, load_method
+from disc.numbers.formats import Floats
+from disc.operators import Graph
+from disc.pipeline import notices
+from disc.pipeline.backends import Backends
+from disc.pipeline.digests import describe, digest_arrays, digest_module
+from disc.pipeline.loading import Model
+from disc.pipeline.pictures import Picture, Request
+from disc.pipeline.tally import Tally
+from disc.work import Work
+
+REFERENCES = Path(__file__).parents[2] / "build" / "references"
+ITEMS = "top trousers sweater dress coat sandal shirt sneaker bag boot".split()
+
+# What preset `small` takes, relative to the MACs.
+SLICING_OVERHEAD = 1.08
+LEAST_SHARES = {"ffn.hidden": 0.5, "ffn.out": 0.4}
+"""Of a layer's dense cycles, however narrow its differences."""
+LEAST_SHARE = 0.65
+MASKED_EFFICIENCY = 0.8
+SPARSE_OVERHEAD = 1.13
+
+Draw = Callable[[Picture], tuple[Floats, float]]
+"""Gives the final latent, and the estimated cycles in units of a dense MAC's."""
+
+
+@dataclass(frozen=True)
+class Score:
+    speed_up: float
+    decibels: list[float]
+
+    def __str__(self) -> str:
+        return f"{self.speed_up:.2f}×, {np.mean(self.decibels):.1f} dB (least {min(self.decibels):.1f})"
+
+
+class Bench:
+    def __init__(self, model: Model, steps: int, seeds: Sequence[int]) -> None:
+        notices.LOG_DELAY = 10**9
+        self.model, self.steps = model, steps
+        self.pictures = [Picture(model, self._request(seed)) for seed in seeds]
+        self.references = [self._reference(picture) for picture in self.pictures]
+
+    def score(self, draw: Draw) -> Score:
+        latents, costs = zip(*map(draw, self.pictures), strict=True)
+        errors = (np.mean(np.square(got - want)) for got, want in zip(latents, self.references, strict=True))
+        dense = sum(len(each.plan) * work.dense for each in self.pictures for work in works(each))
+        return Score(dense / sum(costs), [float(10 * np.log10(2**2 / max(error, 1e-12))) for error in errors])
+
+    def backend(self, graph: Graph, name: str = "float") -> Backend:
+        return Backends(self.model, graph, load_config("small"), DeviceOptions()).make(name)
+
+    def method(self, method: Method, backend: str = "float") -> Score:
+        made = self.backend(redrawn(self.pictures[0], method).graph, backend)
+        return self.score(lambda picture: drawn(redrawn(picture, method), made))
+
+    def _request(self, seed: int) -> Request:
+        request = Request(method=load_method("dense"), steps=self.steps, seed=seed)
+        if self.model.denoiser.classes:
+            return replace(request, label=seed % self.model.denoiser.classes)
+        return replace(request, prompt=", ".join(np.random.default_rng(seed).choice(ITEMS, 4)))
+
+    def _reference(self, picture: Picture) -> Floats:
+        model = self.model
+        key = digest_arrays({}, digest_module(model.transformer) + describe(model.scheduler))[:16]
+        path = REFERENCES / f"{key}-{self.steps}-{picture.request.seed}.npy"
+        if not path.exists():
+            REFERENCES.mkdir(parents=True, exist_ok=True)
+            np.save(path, picture.draw(self.backend(model.denoiser.graph), "")[0])
+        return np.load(path)
+
+
+class _Redrawn(Picture):
+    """Spares the text encoder."""
+
+    def __init__(self, original: Picture, model: Model, request: Request) -> None:
+        self._original = original
+        super().__init__(model, request)
+
+    def _conditions(self) -> list:
+        return self._original.conditions
+
+
+def redrawn(
+    picture: Picture, method: Method, steps: int | None = None, model: Model | None = None
+) -> Picture:
+    request = replace(picture.request, method=method, steps=steps or picture.request.steps)
+    return _Redrawn(picture, model or picture.model, request)
+
+
+def works(picture: Picture) -> list[Work]:
+    denoiser, size = picture.model.denoiser, picture.size
+    return [
+        Work(denoiser.graph, denoiser.tokens(*size), denoiser.inputs(each, *size))
+        for each in picture.conditions
+    ]
+
+
+def drawn(picture: Picture, backend: Backend) -> tuple[Floats, float]:
+    latent, tally = picture.draw(backend, "")
+    if tally.saturations:
+        print(f"{tally.saturations} saturations")
+    return latent, cost(picture, tally)
+
+
+def cost(picture: Picture, tally: Tally) -> float:
+    """The executed MACs, plus what slices, masks and reused tokens lose on the device."""
+    total = float(tally.macs_executed)
+    for (layer, step), macs in tally.differential_macs.items():
+        share = tally.differential_bits[layer, step] / max(8 * macs, 1)
+        least = LEAST_SHARES.get(layer.split(".", 2)[2], LEAST_SHARE)
+        total += macs * (max(share * SLICING_OVERHEAD, least) - share)
+    head = picture.model.transformer.config.attention_head_dim
+    total += 2 * head * tally.pairs_kept * (1 / MASKED_EFFICIENCY - 1)
+    computed = (tally.tokens_offered - tally.tokens_reused) / picture.model.denoiser.tokens(*picture.size)
+    return total + (SPARSE_OVERHEAD - 1) * computed * works(picture)[0].dense
