@@ -34,6 +34,10 @@ class AttentionLayer:
 class FullAttention:
     """Computes all pairs. The methods' kinds of attention change some of its steps."""
 
+    _MASKED = False
+    _MERGES_LATE = True
+    """Impossible where a score has results of its own, which would take the last mix's place."""
+
     def __init__(self, code: Emitter, layer: AttentionLayer, config: Config | None = None) -> None:
         self._code, self._layer, self._config = code, layer, config or code.config
         self._head_width = layer.query.width // layer.heads
@@ -56,13 +60,40 @@ class FullAttention:
     def _block(self, tokens: Tokens) -> None:
         code, layer = self._code, self._layer
         code.load(isa.LOAD_KEYS, layer.space.occupied[self._keys.size], one_row(0))
-        self._load_staying(layer.key, layer.value)
-        for rows in code.row_tiles(tokens, self._tiling.rows):
-            self._tile(rows)
+        self._load_staying(layer.key)
+        if self._MERGES_LATE and self._tiling.keys_stay:
+            self._merge_late(tokens)
+        else:
+            for rows in code.row_tiles(tokens, self._tiling.rows):
+                self._tile(rows)
 
     def _tile(self, rows: Rows) -> None:
-        self._score(isa.SCORE, rows)
+        self._score_tile(rows)
         self._mix(isa.MIX, rows)
+
+    def _score_tile(self, rows: Rows) -> None:
+        self._score(isa.SCORE, rows)
+
+    def _merge_late(self, tokens: Tokens) -> None:
+        """As `_tile`, but a tile's merge follows the next one's score, whose loads it would hold up."""
+        code, whole = self._code, Span(0, self._head_width)
+        with code.variable() as start, code.variable() as count:
+            mixed = Rows(start, count, tokens.listed is not None)
+
+            def merge() -> None:
+                if tokens.listed and self._keys.last:
+                    code.load(isa.LOAD_INDICES, tokens.listed, mixed.packed)
+                self._merge(mixed, whole)
+
+            for rows in code.row_tiles(tokens, self._tiling.rows):
+                self._score_tile(rows)
+                with code.unless_below(rows.start, 1):
+                    merge()
+                self._multiply_values(isa.MIX, rows, whole)
+                code.assign(start, rows.start)
+                code.assign(count, rows.count)
+            with code.unless_below(tokens.count, 1), code.last_tile(tokens, self._tiling.rows):
+                merge()
 
     def _score(self, instruction: isa.Instruction, rows: Rows, export: bool = False, **fields: int) -> None:
         code, layer, stay = self._code, self._layer, self._tiling.keys_stay
@@ -71,30 +102,38 @@ class FullAttention:
             if not stay:
                 self._load_banks(layer.key, part)
             ends = {"first": part.first, "last": part.last, "export": export and part.last}
-            self._multiply(instruction, rows, part, age=stay, shift=layer.shift, **ends, **fields)
+            if stay:
+                with code.unless_below(rows.start, 1):
+                    self._multiply(instruction, rows, part, age=1, shift=layer.shift, **ends, **fields)
+            with code.unless_below(0, rows.start if stay else 0):
+                self._multiply(instruction, rows, part, shift=layer.shift, **ends, **fields)
+                self._load_staying(layer.value)  # in the first score's shadow
 
     def _mix(self, instruction: isa.Instruction, rows: Rows, **fields: int) -> None:
-        code, layer, keys = self._code, self._layer, self._keys
-        if not keys.first:
-            self._await_last_block(rows)
-        for part in code.spans(self._head_width, self._tiling.part, ends=True):
+        for part in self._code.spans(self._head_width, self._tiling.part, ends=True):
             if not self._tiling.keys_stay:
-                self._load_banks(layer.value, part)
-            pitch = self._pitch(round_up(part.size, code.geometry.width))
-            self._multiply(
-                instruction, rows, part, **{"pitch": pitch, "last": part.last, "shift": layer.shift} | fields
-            )
-            if part.first:
-                self._weigh(rows)
+                self._load_banks(self._layer.value, part)
+            self._multiply_values(instruction, rows, part, **fields)
+            self._merge(rows, part)
+
+    def _multiply_values(self, instruction: isa.Instruction, rows: Rows, part: Span, **fields: int) -> None:
+        usual = {"pitch": self._sums_pitch(part), "last": part.last, "shift": self._layer.shift}
+        self._multiply(instruction, rows, part, **usual | fields)
+
+    def _merge(self, rows: Rows, part: Span) -> None:
+        code, layer, keys = self._code, self._layer, self._keys
+        if part.first:
             if not keys.first:
-                code.load(isa.LOAD_ADDEND, layer.space.partial, rows.packed, part)
-            code.vector(
-                isa.MERGE, rows, part, pitch=pitch, first=keys.first, last=keys.last, limit=layer.limit
-            )
-            if keys.last:
-                code.store(layer.result, rows, self._in_head(part))
-            else:
-                code.store(layer.space.partial, rows.packed, part)
+                self._await_last_block(rows)
+            self._weigh(rows)
+        if not keys.first:
+            code.load(isa.LOAD_ADDEND, layer.space.partial, rows.packed, part)
+        ends = {"first": keys.first, "last": keys.last}
+        code.vector(isa.MERGE, rows, part, pitch=self._sums_pitch(part), limit=layer.limit, **ends)
+        if keys.last:
+            code.store(layer.result, rows, self._in_head(part))
+        else:
+            code.store(layer.space.partial, rows.packed, part)
 
     def _await_last_block(self, rows: Rows) -> None:
         with self._code.unless_below(0, rows.start):
@@ -113,10 +152,10 @@ class FullAttention:
     def _multiply(self, instruction: isa.Instruction, rows: Rows, part: Span, **fields: int) -> None:
         width = self._code.geometry.width
         sizes = {"chunks": ceil_div(part.size, width), "spare_width": -part.size % width}
-        self._code.queue(instruction, rows.count, slots=self._placement.slots, **sizes, **fields)
+        self._code.queue(instruction, rows.count, slots=self._placement.slots, masked=self._MASKED, **sizes, **fields)
 
-    def _load_staying(self, *matrices: Matrix) -> None:
-        for matrix in matrices if self._tiling.keys_stay else ():
+    def _load_staying(self, matrix: Matrix) -> None:
+        if self._tiling.keys_stay:
             self._load_banks(matrix, Span(0, self._head_width))
 
     def _load_banks(self, matrix: Matrix, part: Span) -> None:
@@ -128,3 +167,6 @@ class FullAttention:
 
     def _pitch(self, columns: int) -> int:
         return ceil_div(columns, self._code.geometry.result_width)
+
+    def _sums_pitch(self, part: Span) -> int:
+        return self._pitch(round_up(part.size, self._code.geometry.width))

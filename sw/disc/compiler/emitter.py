@@ -1,7 +1,7 @@
 """Tiles of rows, and their transfers between memory and the buffers."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from disc.compiler.assembler import Assembler, Span, Value, even_size
@@ -80,6 +80,10 @@ class Emitter(Assembler):
             with self._ordering.tile(tokens, most, start) if first == 0 else nullcontext():
                 yield Rows(start, count, tokens.listed is not None)
             self.assign(start, start + count)
+
+    def last_tile(self, tokens: Tokens, most: int) -> AbstractContextManager[None]:
+        """Wraps what is left to do for the last of the `row_tiles`."""
+        return self._ordering.tile(tokens, most, 0)
 
     def column_tiles(self, width: int, *, ends: bool = False) -> Iterator[Span]:
         """As wide as the vector unit's buffers allow."""

@@ -22,7 +22,7 @@ class StaticAttention(FullAttention):
 
     def _block(self, tokens: Tokens) -> None:
         code, layer, squares = self._code, self._layer, self._squares
-        self._load_staying(*([] if self._mode == "replay" else [layer.key]), layer.value)
+        self._load_staying(layer.value if self._mode == "replay" else layer.key)
         block = self._head * ceil_div(layer.key.rows, KEY_BLOCK) + self._keys.start // KEY_BLOCK
         with code.variable(block * squares.tiles) as self._number:
             for rows in code.row_tiles(tokens, squares.tile_rows, even=False):

@@ -27,17 +27,20 @@ class _WithMasks(FullAttention):
 
 
 class MaskedAttention(_WithMasks):
+    _MASKED = True
+
     def emit(self, tokens: Tokens) -> None:
         super().emit(Tokens(tokens.count, tokens.listed or self._layer.space.order))
 
-    def _tile(self, rows: Rows) -> None:
+    def _score_tile(self, rows: Rows) -> None:
         self._code.load(isa.LOAD_MASKS, self._masks, rows, self._scores, self._first_mask_row(self._head))
-        self._score(isa.SCORE, rows, masked=True)
-        self._mix(isa.MIX, rows, masked=True)
+        super()._score_tile(rows)
 
 
 class RecordingAttention(_WithMasks):
     """A mask needs the row's final total, so scores are spilled, and thresholded during the next head."""
+
+    _MERGES_LATE = False
 
     def __init__(self, code: Emitter, layer: AttentionLayer, log_threshold: int) -> None:
         super().__init__(code, layer)
