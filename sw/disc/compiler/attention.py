@@ -152,7 +152,9 @@ class FullAttention:
     def _multiply(self, instruction: isa.Instruction, rows: Rows, part: Span, **fields: int) -> None:
         width = self._code.geometry.width
         sizes = {"chunks": ceil_div(part.size, width), "spare_width": -part.size % width}
-        self._code.queue(instruction, rows.count, slots=self._placement.slots, masked=self._MASKED, **sizes, **fields)
+        self._code.queue(
+            instruction, rows.count, slots=self._placement.slots, masked=self._MASKED, **sizes, **fields
+        )
 
     def _load_staying(self, matrix: Matrix) -> None:
         if self._tiling.keys_stay:

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 
+from disc.compiler.fusion import opens_block
 from disc.compiler.keys import KeyPlacement, scattered
 from disc.compiler.memory import Kind, Matrix, Memory
 from disc.compiler.squares import SquarePlanner, Squares
@@ -112,10 +114,18 @@ class Layout:
         # The compiler may run an operator together with the next two, so sources live that long.
         last_use = {name: index + 2 for index, op in enumerate(graph.body) for name in op.sources}
         for index, operator in enumerate(graph.body):
-            self._place(operator, passing=operator.name in passing)
+            # Additions for reused tokens may move up to the start of their block.
+            block = takewhile(lambda later: not opens_block(later), graph.body[index + 1 :])
+            early = [later for later in block if isinstance(later, GatedAdd)] if opens_block(operator) else []
+            for each in (operator, *early):
+                if each.name not in self.tensors:
+                    self._place(each, passing=each.name in passing)
             for name in [name for name in passing & self.tensors.keys() if last_use.get(name, 0) <= index]:
                 passing.remove(name)
                 self.memory.release(self.tensors[name])
+            if index >= 3 and (space := self.attention.get(graph.body[index - 3].name)):
+                for scratch in filter(None, (space.states, space.partial, space.scores)):
+                    self.memory.release(scratch)  # the next linear layer, and its addition, still used it
 
     def _shape(self, name: str) -> tuple[int, int, Kind]:
         encoding = self._quantised.encodings[name]
@@ -198,7 +208,4 @@ class Layout:
                 order = memory.constant(
                     scattered(queries).astype("<u4")[:, None].view(np.uint8), Kind.BYTES, Traffic.MASKS
                 )
-        for scratch in (states, partial, scores):
-            if scratch:
-                memory.release(scratch)
         return AttentionSpace(occupied, states, partial, scores, masks, order, squares)

@@ -8,6 +8,7 @@ from disc.compiler.layout import Carried
 from disc.compiler.memory import Matrix
 from disc.compiler.ordering import Tokens
 from disc.compiler.rowwise import Addition, Refilling, emit_operand_copy
+from disc.compiler.thresholding import RecordingAttention
 from disc.compiler.tiling import LinearTiling
 from disc.isa import instructions as isa
 from disc.numbers.formats import ceil_div, round_up
@@ -25,6 +26,8 @@ class LinearLayer:
     """Each gets the result: the layer's tensor, its cache, both or neither."""
     addition: Addition | None
     refilling: Refilling | None
+    recording: RecordingAttention | None
+    """The attention before it, whose last masks it builds."""
     carried: Carried | None
     """Given if the layer runs on differences."""
 
@@ -47,7 +50,8 @@ class _Linear:
         if layer.refilling:
             layer.refilling.emit_surplus(code, tokens)
         residual = [layer.addition.residual] if layer.addition else []
-        code.reading(layer.source, *residual, tokens=tokens, rows=most_rows)
+        spilled = layer.recording.unfinished if layer.recording else ()
+        code.reading(layer.source, *residual, *spilled, tokens=tokens, rows=most_rows)
         # Weights that stay are told apart by their age, which a loop could not vary.
         unrolled = tiling.weights_stay
         for rows in code.row_tiles(tokens, most_rows):
@@ -68,6 +72,8 @@ class _Linear:
     def _in_its_shadow(self, tokens: Tokens, rows: Rows, columns: Span, part: Span) -> None:
         """What the other units do while the array multiplies."""
         code, layer = self._code, self._layer
+        if layer.recording and part.first and columns.first:
+            layer.recording.finish_tile(rows)
         if layer.refilling and part.first:
             self._store_finished()
             layer.refilling.emit_beside(code, tokens, rows, columns)

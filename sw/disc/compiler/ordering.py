@@ -30,8 +30,9 @@ class _Tile:
     rows: int
     depth: int
     stores: int = 0
-    """At least so many are run for each tile."""
+    """Those after the last conditional one. At least so many end each tile."""
     written: set[int] = field(default_factory=set)
+    """By those stores."""
     written_since: set[int] = field(default_factory=set)
     """By stores after the loop that belong to no other."""
 
@@ -50,8 +51,12 @@ class Ordering:
         self._unsettled.add(matrix.address)
         if self._open:
             self._latest = self._open
-            self._open.written.add(matrix.address)
-            self._open.stores += self._code.depth == self._open.depth
+            if self._code.depth == self._open.depth:
+                self._open.written.add(matrix.address)
+                self._open.stores += 1
+            else:
+                self._open.written.clear()
+                self._open.stores = 0
         elif self._latest:
             self._latest.written_since.add(matrix.address)
 

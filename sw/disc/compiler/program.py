@@ -1,8 +1,8 @@
 """One program for each kind of step, from the graph's operators."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from disc.compiler import rowwise
 from disc.compiler.attention import AttentionLayer, FullAttention
 from disc.compiler.emitter import Emitter
+from disc.compiler.fusion import fuse, host_refills
 from disc.compiler.layout import Layout
 from disc.compiler.linear import LinearLayer, emit_linear
 from disc.compiler.memory import Kind, Matrix
@@ -114,30 +115,38 @@ class _Translator:
     ) -> None:
         self._quantised, self._layout, self._step, self._keep = quantised, layout, step, keep
         self._code = Emitter(config)
-        graph = quantised.graph
-        self._readers = Counter(name for operator in graph.setup + graph.body for name in operator.sources)
+        self._fused = fuse(quantised.graph)
+        self._hosted = host_refills(quantised, self._fused)
         self._computed: Tokens | None = None
         self._reused: Tokens | None = None
+        self._recording: RecordingAttention | None = None
 
     def translate(self, operators: Sequence[Operator]) -> NDArray[np.uint8]:
         code = self._code
+        absorbed = {each for fused in self._fused.values() for each in (fused.refill, fused.add)}
         with code.variable() as self._computed_count, code.variable() as self._reused_count:
-            index = 0
-            while index < len(operators):
-                index += 1 + self._emit(operators[index], operators[index + 1 : index + 3])
+            for operator, following in zip_longest(operators, operators[1:]):
+                if operator not in absorbed:
+                    self._emit(operator, following)
         code.emit(isa.HALT)
         return code.assemble()
 
-    def _emit(self, operator: Operator, following: Sequence[Operator]) -> int:
-        """Returns how many of the `following` operators were emitted with this one."""
+    def _emit(self, operator: Operator, following: Operator | None) -> None:
         code, layout, name = self._code, self._layout, operator.name
         sources = [self._matrix(source) for source in operator.sources]
         tokens = self._tokens(operator.skips_reused, sources[0])
         match operator:
             case Linear():
-                return self._linear(operator, following, tokens)
+                self._linear(operator, tokens)
             case Attention():
-                self._attention(operator).emit(tokens)
+                attention = self._attention(operator)
+                attention.emit(tokens)
+                if isinstance(attention, RecordingAttention):
+                    projects = isinstance(following, Linear) and following.source == name
+                    if projects and following and following.skips_reused == operator.skips_reused:
+                        self._recording = attention
+                    else:
+                        attention.finish(tokens)
             case NormModulate() | Quantise():
                 norm = self._quantised.norms.get(name)
                 rowwise.emit_modulation(
@@ -162,7 +171,6 @@ class _Translator:
                 self._select(sources[0])
             case _:
                 raise UserError(f"the compiler has no operator {type(operator).__name__} ({name})")
-        return 0
 
     def _matrix(self, name: str) -> Matrix:
         return result_matrix(self._quantised, self._layout, self._step, name)
@@ -188,30 +196,20 @@ class _Translator:
         gate, result = self._layout.columns.get(operator.name), self._layout.tensors[operator.name]
         return rowwise.Addition(self._matrix(operator.residual), gate, result)
 
-    def _fusable(
-        self, linear: Linear, following: Sequence[Operator]
-    ) -> tuple[Refill | None, GatedAdd | None]:
-        """The refill and the gated add that follow a linear layer, if they alone read its result."""
-        match following:
-            case [Refill() as refill, GatedAdd() as add] if (refill.source, add.update) == (
-                linear.name,
-                refill.name,
-            ):
-                fusable = linear.skips_reused and not add.skips_reused and self._readers[refill.name] == 1
-            case [GatedAdd() as add, *_] if add.update == linear.name:
-                refill, fusable = None, linear.skips_reused == add.skips_reused
-            case _:
-                return None, None
-        return (
-            (refill, add) if fusable and self._readers[linear.name] == 1 and not linear.gelu else (None, None)
-        )
-
-    def _linear(self, operator: Linear, following: Sequence[Operator], tokens: Tokens) -> int:
+    def _linear(self, operator: Linear, tokens: Tokens) -> None:
         layout, name = self._layout, operator.name
-        refill, add = self._fusable(operator, following)
-        cache = layout.caches[refill.name] if refill and self._step.tokens != "all" else None
-        own = layout.tensors[name] if self._keep or add is None else None
-        addition = add and self._addition(add)
+        fused, hosted = self._fused.get(name), self._hosted.get(name)
+        cache = (
+            layout.caches[fused.refill.name]
+            if fused and fused.refill and self._step.tokens != "all"
+            else None
+        )
+        own = layout.tensors[name] if self._keep or fused is None else None
+        refilling = None
+        if hosted and hosted.refill and self._reused:
+            refilling = rowwise.Refilling(
+                self._addition(hosted.add), layout.caches[hosted.refill.name], self._reused
+            )
         layer = LinearLayer(
             source=self._matrix(operator.source),
             weight=layout.weights[name],
@@ -219,15 +217,13 @@ class _Translator:
             gelu=operator.gelu is not None,
             limit=self._quantised.encodings[name].limit,
             results=tuple(matrix for matrix in (own, cache) if matrix),
-            addition=addition,
-            refilling=addition
-            and cache
-            and self._reused
-            and rowwise.Refilling(addition, cache, self._reused),
+            addition=fused and self._addition(fused.add),
+            refilling=refilling,
+            recording=self._recording,
             carried=layout.carried.get(name),
         )
         emit_linear(self._code, layer, tokens)
-        return (refill is not None) + (add is not None)
+        self._recording = None
 
     def _attention(self, operator: Attention) -> FullAttention:
         code, name = self._code, operator.name

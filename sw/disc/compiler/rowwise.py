@@ -56,16 +56,20 @@ class Refilling:
     reused: Tokens
 
     SHARE = 2
-    """Tiles of reused tokens beside each tile of computed ones."""
+    """Tiles of reused tokens beside each tile of computed ones; beside a tile of all tokens, one."""
 
     def emit_surplus(self, code: Emitter, computed: Tokens) -> None:
-        """The tokens for which the layer has no tile to hide behind."""
-        emit_addition(code, self.addition, self.cache, self.reused, first=computed.count * self.SHARE)
+        """Before the layer: the tokens for which it has no tile to hide behind."""
+        if computed.listed:
+            emit_addition(code, self.addition, self.cache, self.reused, first=computed.count * self.SHARE)
+        else:
+            code.reading(self.addition.residual)
 
     def emit_beside(self, code: Emitter, computed: Tokens, rows: Rows, columns: Span) -> None:
-        assert self.reused.listed and computed.listed
-        with code.variable(rows.start * self.SHARE) as start, code.variable() as count:
-            for _ in code.count(0, self.SHARE):
+        assert self.reused.listed
+        share = self.SHARE if computed.listed else 1
+        with code.variable(rows.start * share) as start, code.variable() as count:
+            for _ in code.count(0, share):
                 with code.unless_below(self.reused.count, start + 1):
                     code.assign(count, start * -1 + self.reused.count)
                     with code.unless_below(count, rows.count):
@@ -73,7 +77,8 @@ class Refilling:
                     code.load(isa.LOAD_INDICES, self.reused.listed, Rows(start, count))
                     self.addition.emit_tile(code, self.cache, Rows(start, count, indexed=True), columns)
                     code.assign(start, start + count)
-        code.load(isa.LOAD_INDICES, computed.listed, rows.packed)
+        if computed.listed:
+            code.load(isa.LOAD_INDICES, computed.listed, rows.packed)
 
 
 def emit_addition(

@@ -3,6 +3,7 @@
 from disc.compiler.assembler import Span, Value
 from disc.compiler.attention import AttentionLayer, FullAttention
 from disc.compiler.emitter import Emitter, Rows
+from disc.compiler.memory import Matrix
 from disc.compiler.ordering import Tokens
 from disc.isa import instructions as isa
 from disc.numbers.formats import KEY_BLOCK, LOG_THRESHOLD_BITS
@@ -46,21 +47,33 @@ class RecordingAttention(_WithMasks):
         super().__init__(code, layer)
         self._log_threshold = log_threshold % 2**LOG_THRESHOLD_BITS
 
-    def emit(self, tokens: Tokens) -> None:
-        super().emit(tokens)
-        code, layer = self._code, self._layer
-        code.reading(self._spilled, layer.space.states, tokens=tokens, rows=code.geometry.tile_rows)
-        for keys in code.spans(layer.key.rows, KEY_BLOCK):
+    @property
+    def unfinished(self) -> tuple[Matrix, ...]:
+        """What `finish_tile` reads."""
+        return self._spilled, self._layer.space.states
+
+    def finish(self, tokens: Tokens) -> None:
+        """After `emit`, build the last head's masks, unless a linear layer does so with `finish_tile`."""
+        most = self._code.geometry.tile_rows
+        self._code.reading(*self.unfinished, tokens=tokens, rows=most)
+        for rows in self._code.row_tiles(tokens, most):
+            self.finish_tile(rows)
+
+    def finish_tile(self, rows: Rows) -> None:
+        code, head = self._code, self._layer.heads - 1
+        self._load_states(rows, head)
+        for keys in code.spans(self._layer.key.rows, KEY_BLOCK):
             self._enter(keys)
-            for rows in code.row_tiles(tokens, self._tiling.rows):
-                self._build_masks(rows, layer.heads - 1)
+            for columns in code.column_tiles(self._scores.size):
+                self._build_masks(rows, head, columns)
 
     def _tile(self, rows: Rows) -> None:
         code = self._code
         self._score(isa.SCORE, rows, export=True)
         self._await_last_block(rows)
         with code.unless_below(self._head, 1):
-            self._build_masks(rows, self._head - 1)
+            self._load_states(rows, self._head - 1)
+            self._build_masks(rows, self._head - 1, self._scores)
         code.vector(isa.COPY, rows, self._scores, from_results=1, pitch=self._pitch(self._scores.size))
         code.store(self._spilled, rows.packed, self._scores, self._first_score_row)
         self._mix(isa.MIX, rows)
@@ -68,9 +81,12 @@ class RecordingAttention(_WithMasks):
     def _weigh(self, rows: Rows, keep: bool = True, **fields: int) -> None:
         super()._weigh(rows, keep, log_threshold=self._log_threshold, **fields)
 
-    def _build_masks(self, rows: Rows, head: Value) -> None:
-        code, layer = self._code, self._layer
-        code.load(isa.LOAD_SOURCE, self._spilled, rows.packed, self._scores, self._first_score_row)
-        code.load(isa.LOAD_ADDEND, layer.space.states, rows.packed, first_row=head * layer.query.rows)
-        code.vector(isa.THRESHOLD, rows, self._scores)
-        code.store(self._masks, rows, self._scores, self._first_mask_row(head))
+    def _load_states(self, rows: Rows, head: Value) -> None:
+        layer = self._layer
+        self._code.load(isa.LOAD_ADDEND, layer.space.states, rows.packed, first_row=head * layer.query.rows)
+
+    def _build_masks(self, rows: Rows, head: Value, columns: Span) -> None:
+        code = self._code
+        code.load(isa.LOAD_SOURCE, self._spilled, rows.packed, columns, self._first_score_row)
+        code.vector(isa.THRESHOLD, rows, columns)
+        code.store(self._masks, rows, columns, self._first_mask_row(head))
