@@ -7,7 +7,7 @@ from disc.compiler.emitter import Emitter, Rows, one_row
 from disc.compiler.layout import Carried
 from disc.compiler.memory import Matrix
 from disc.compiler.ordering import Tokens
-from disc.compiler.rowwise import Addition, Refilling, emit_operand_copy
+from disc.compiler.rowwise import Addition, Modulation, Refilling, emit_operand_copy
 from disc.compiler.thresholding import RecordingAttention
 from disc.compiler.tiling import LinearTiling
 from disc.isa import instructions as isa
@@ -24,6 +24,8 @@ class LinearLayer:
     limit: int | None
     results: tuple[Matrix, ...]
     """Each gets the result: the layer's tensor, its cache, both or neither."""
+    modulation: Modulation | None
+    """What makes `source`, if it runs a tile ahead of this layer."""
     addition: Addition | None
     refilling: Refilling | None
     recording: RecordingAttention | None
@@ -47,6 +49,9 @@ class _Linear:
     def emit(self, tokens: Tokens) -> None:
         code, layer, tiling = self._code, self._layer, self._tiling
         most_rows = self._geometry.sliced_rows if layer.carried else self._geometry.tile_rows
+        if layer.modulation:
+            code.reading(layer.modulation.source, tokens=tokens, rows=most_rows)
+            layer.modulation.emit_ahead(code, tokens, 0)
         if layer.refilling:
             layer.refilling.emit_surplus(code, tokens)
         residual = [layer.addition.residual] if layer.addition else []
@@ -79,6 +84,11 @@ class _Linear:
             layer.refilling.emit_beside(code, tokens, rows, columns)
         if layer.addition and part.first:
             layer.addition.load_tile(code, rows, columns)
+        if layer.modulation and part.last and columns.last:
+            layer.modulation.emit_ahead(code, tokens, rows.start + rows.count)
+            if tokens.listed:
+                code.load(isa.LOAD_INDICES, tokens.listed, rows.packed)
+            code.emit(isa.BARRIER)  # for the next tile's operands
         if layer.carried and (columns.first if self._tiling.operands_stay else columns.last):
             emit_operand_copy(code, layer.source, layer.carried.operands, rows, part)
 

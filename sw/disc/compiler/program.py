@@ -119,6 +119,7 @@ class _Translator:
         self._hosted = host_refills(quantised, self._fused)
         self._computed: Tokens | None = None
         self._reused: Tokens | None = None
+        self._modulation: rowwise.Modulation | None = None
         self._recording: RecordingAttention | None = None
 
     def translate(self, operators: Sequence[Operator]) -> NDArray[np.uint8]:
@@ -127,11 +128,14 @@ class _Translator:
         with code.variable() as self._computed_count, code.variable() as self._reused_count:
             for operator, following in zip_longest(operators, operators[1:]):
                 if operator not in absorbed:
-                    self._emit(operator, following)
+                    reads = isinstance(following, Linear) and following.source == operator.name
+                    alike = reads and following.skips_reused == operator.skips_reused
+                    self._emit(operator, following if alike else None)
         code.emit(isa.HALT)
         return code.assemble()
 
-    def _emit(self, operator: Operator, following: Operator | None) -> None:
+    def _emit(self, operator: Operator, reader: Operator | None) -> None:
+        """`reader` is a linear layer that follows on the same tokens, and so can take over some work."""
         code, layout, name = self._code, self._layout, operator.name
         sources = [self._matrix(source) for source in operator.sources]
         tokens = self._tokens(operator.skips_reused, sources[0])
@@ -142,22 +146,24 @@ class _Translator:
                 attention = self._attention(operator)
                 attention.emit(tokens)
                 if isinstance(attention, RecordingAttention):
-                    projects = isinstance(following, Linear) and following.source == name
-                    if projects and following and following.skips_reused == operator.skips_reused:
+                    if reader:
                         self._recording = attention
                     else:
                         attention.finish(tokens)
             case NormModulate() | Quantise():
                 norm = self._quantised.norms.get(name)
-                rowwise.emit_modulation(
-                    code,
-                    sources[0],
-                    layout.columns[name],
-                    layout.tensors[name],
-                    norm,
-                    self._limit(name),
-                    tokens,
+                modulation = rowwise.Modulation(
+                    sources[0], layout.columns[name], layout.tensors[name], norm, self._limit(name)
                 )
+                if (
+                    reader
+                    and reader.name not in layout.carried
+                    and reader.name not in self._fused
+                    and modulation.rows_stay(code)
+                ):
+                    self._modulation = modulation
+                else:
+                    modulation.emit(code, tokens)
             case GatedAdd():
                 rowwise.emit_addition(code, self._addition(operator), sources[1], tokens)
             case Refill():
@@ -217,13 +223,14 @@ class _Translator:
             gelu=operator.gelu is not None,
             limit=self._quantised.encodings[name].limit,
             results=tuple(matrix for matrix in (own, cache) if matrix),
+            modulation=self._modulation,
             addition=fused and self._addition(fused.add),
             refilling=refilling,
             recording=self._recording,
             carried=layout.carried.get(name),
         )
         emit_linear(self._code, layer, tokens)
-        self._recording = None
+        self._modulation = self._recording = None
 
     def _attention(self, operator: Attention) -> FullAttention:
         code, name = self._code, operator.name

@@ -123,28 +123,47 @@ def emit_operand_copy(code: Emitter, source: Matrix, result: Matrix, rows: Rows,
         code.store(result, rows, Span(start + piece.start, piece.size))
 
 
-def emit_modulation(
-    code: Emitter,
-    source: Matrix,
-    modulation: Matrix,
-    result: Matrix,
-    norm: NormParameters | None,
-    limit: int,
-    tokens: Tokens,
-) -> None:
+@dataclass(frozen=True)
+class Modulation:
     """LayerNorm if `norm` is given, then scale, bias and quantisation. A wide row is read twice."""
-    rows_stay = source.width <= code.geometry.tile_columns
 
-    def load_modulation(columns: Span | None) -> None:
-        code.load(isa.LOAD_FACTOR, modulation, one_row(0), columns)
-        code.load(isa.LOAD_BIAS, modulation, one_row(1), columns)
+    source: Matrix
+    columns: Matrix
+    result: Matrix
+    norm: NormParameters | None
+    limit: int
 
-    if rows_stay:
-        load_modulation(None)
-    for rows in _row_tiles(code, tokens, source):
+    def rows_stay(self, code: Emitter) -> bool:
+        return self.source.width <= code.geometry.tile_columns
+
+    def emit(self, code: Emitter, tokens: Tokens) -> None:
+        if self.rows_stay(code):
+            self._load_columns(code, None)
+        for rows in _row_tiles(code, tokens, self.source):
+            self._emit_tile(code, rows)
+
+    def emit_ahead(self, code: Emitter, tokens: Tokens, first: Value) -> None:
+        """Only the tile from row `first`, if there is one, for a linear layer. Rows must stay."""
+        with (
+            code.unless_below(tokens.count, first + 1),
+            code.variable(first) as start,
+            code.variable() as count,
+        ):
+            code.assign_least(count, tokens.count, start, code.geometry.tile_rows)
+            if tokens.listed:
+                code.load(isa.LOAD_INDICES, tokens.listed, Rows(start, count))
+            self._load_columns(code, None)
+            self._emit_tile(code, Rows(start, count, tokens.listed is not None))
+
+    def _load_columns(self, code: Emitter, columns: Span | None) -> None:
+        code.load(isa.LOAD_FACTOR, self.columns, one_row(0), columns)
+        code.load(isa.LOAD_BIAS, self.columns, one_row(1), columns)
+
+    def _emit_tile(self, code: Emitter, rows: Rows) -> None:
+        norm, stay = self.norm, self.rows_stay(code)
         if norm:
-            for columns in code.column_tiles(source.width, ends=True):
-                code.load(isa.LOAD_SOURCE, source, rows, columns)
+            for columns in code.column_tiles(self.source.width, ends=True):
+                code.load(isa.LOAD_SOURCE, self.source, rows, columns)
                 code.vector(
                     isa.MEASURE,
                     rows,
@@ -155,13 +174,13 @@ def emit_modulation(
                     inverse_width=_code_of(norm.inverse_width),
                     epsilon=_code_of(norm.epsilon),
                 )
-        for columns in code.column_tiles(source.width):
-            if not rows_stay:
-                load_modulation(columns)
-            if not (norm and rows_stay):
-                code.load(isa.LOAD_SOURCE, source, rows, columns)
-            code.vector(isa.NORMALISE if norm else isa.QUANTISE, rows, columns, limit=limit)
-            code.store(result, rows, columns)
+        for columns in code.column_tiles(self.source.width):
+            if not stay:
+                self._load_columns(code, columns)
+            if not (norm and stay):
+                code.load(isa.LOAD_SOURCE, self.source, rows, columns)
+            code.vector(isa.NORMALISE if norm else isa.QUANTISE, rows, columns, limit=self.limit)
+            code.store(self.result, rows, columns)
 
 
 def emit_selection(
