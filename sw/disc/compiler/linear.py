@@ -48,10 +48,12 @@ class _Linear:
 
     def emit(self, tokens: Tokens) -> None:
         code, layer, tiling = self._code, self._layer, self._tiling
-        most_rows = self._geometry.sliced_rows if layer.carried else self._geometry.tile_rows
+        # A list may be short, and then only small tiles let one operator's end overlap the next one's start.
+        halved = layer.carried or (tokens.listed and tiling.weights_stay)
+        most_rows = self._most_rows = max(self._geometry.tile_rows // (2 if halved else 1), 1)
         if layer.modulation:
             code.reading(layer.modulation.source, tokens=tokens, rows=most_rows)
-            layer.modulation.emit_ahead(code, tokens, 0)
+            layer.modulation.emit_ahead(code, tokens, 0, most_rows)
         if layer.refilling:
             layer.refilling.emit_surplus(code, tokens)
         residual = [layer.addition.residual] if layer.addition else []
@@ -85,7 +87,7 @@ class _Linear:
         if layer.addition and part.first:
             layer.addition.load_tile(code, rows, columns)
         if layer.modulation and part.last and columns.last:
-            layer.modulation.emit_ahead(code, tokens, rows.start + rows.count)
+            layer.modulation.emit_ahead(code, tokens, rows.start + rows.count, self._most_rows)
             if tokens.listed:
                 code.load(isa.LOAD_INDICES, tokens.listed, rows.packed)
             code.emit(isa.BARRIER)  # for the next tile's operands

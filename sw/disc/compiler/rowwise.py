@@ -142,14 +142,14 @@ class Modulation:
         for rows in _row_tiles(code, tokens, self.source):
             self._emit_tile(code, rows)
 
-    def emit_ahead(self, code: Emitter, tokens: Tokens, first: Value) -> None:
+    def emit_ahead(self, code: Emitter, tokens: Tokens, first: Value, most: int) -> None:
         """Only the tile from row `first`, if there is one, for a linear layer. Rows must stay."""
         with (
             code.unless_below(tokens.count, first + 1),
             code.variable(first) as start,
             code.variable() as count,
         ):
-            code.assign_least(count, tokens.count, start, code.geometry.tile_rows)
+            code.assign_least(count, tokens.count, start, most)
             if tokens.listed:
                 code.load(isa.LOAD_INDICES, tokens.listed, Rows(start, count))
             self._load_columns(code, None)
