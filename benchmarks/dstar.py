@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from disc.config import PRESETS, Config
+from disc.config import KIB, PRESETS, Config
 from disc.device import DeviceOptions
 from disc.golden.backend import GoldenBackend
 from disc.isa.registers import cycles_by_cause
@@ -25,43 +25,42 @@ SMALL = PRESETS["small"]
 PAPER_BITS = 4.3
 
 
-def slices() -> None:
-    """One layer of 2,048 tokens, 256 × 256, whose differences from zero have chosen widths."""
-    tokens, side = 2048, 256
-    layer = Linear(name="y", source="x", weight=random_rows(side, side), bias=np.zeros(side, np.float32))
-    graph = Graph(
-        {PATCHES: side}, (), (Quantise(name="x", source=PATCHES), replace(layer, differential=True))
-    )
-    workload = Workload(replace(graph, coarse={"x": fmdq.DEFAULT_STEP}), random_rows(tokens, side), {}, {})
+def _slices(config: Config) -> None:
+    """One layer, 512 deep and a tile wide, on 2,048 tokens whose differences from zero have chosen widths."""
+    tokens, depth, width = 2048, 512, config.geometry.tile_columns
+    layer = Linear(name="y", source="x", weight=random_rows(width, depth), bias=np.zeros(width, np.float32))
+    body = Quantise(name="x", source=PATCHES), replace(layer, differential=True)
+    graph = Graph({PATCHES: depth}, (), body, coarse={"x": fmdq.DEFAULT_STEP})
+    workload = Workload(graph, random_rows(tokens, depth), {}, {})
     quantised = workload.quantised()
-    alone = replace(quantised, graph=replace(quantised.graph, body=graph.body[:1]))
 
-    def counters(bits: np.ndarray) -> Counter[str]:
-        """Less those of quantising the input."""
-        steps = -(2.0**bits // 2).clip(max=100).repeat(SMALL.width, 1)
+    def counters(bits: np.ndarray, operators: int) -> Counter[str]:
+        steps = -(2.0**bits // 2).clip(max=100).repeat(config.width, 1)
         patches: Floats = quantised.encodings["x"].to_model(steps.astype(np.float32)).astype(np.float32)
-        both, first = (
-            Counter(
-                workload.run(RtlBackend(each, SMALL, always_differential=True), [Step()], [patches])[
-                    0
-                ].counters
-            )
-            for each in (quantised, alone)
-        )
-        return both - first
+        backend = RtlBackend(replace(quantised, graph=replace(graph, body=body[:operators])), config)
+        return Counter(workload.run(backend, [Step()], [patches])[0].counters)
 
-    shape = (tokens, side // SMALL.width)
-    found = {bits: counters(np.full(shape, bits)) for bits in (8, 4, 2)}
+    shape = (tokens, depth // config.width)
+    quantising = counters(np.zeros(shape), 1)
+    found = {bits: counters(np.full(shape, bits), 2) - quantising for bits in (8, 4, 2)}
     for bits, each in found.items():
         array, whole = (each[name] / found[8][name] for name in ("array_cycles", "cycles"))
         print(f"{bits} bits: {each['cycles']:,} cycles, {whole:.3f} of 8 bits; the array's own {array:.3f}")
     bits = np.random.default_rng(0).choice([0, 2, 4, 6, 8], shape, p=[0.05, 0.25, 0.3, 0.3, 0.1])
-    mixed = counters(bits)
-    useful = cycles_by_cause(mixed, SMALL.multipliers)["useful"]
+    mixed = counters(bits, 2) - quantising
+    useful = cycles_by_cause(mixed, config.multipliers)["useful"]
     print(
-        f"mixed, {bits.mean():.1f} bits: planes busy in {float(useful / mixed['array_cycles']):.1%} of the "
-        f"array's cycles, {float(useful / mixed['cycles']):.1%} of all"
+        f"mixed, {bits.mean():.1f} bits: planes busy in {float(useful / mixed['cycles']):.1%} of all cycles"
     )
+
+
+def slices() -> None:
+    _slices(SMALL)
+
+
+def roomy() -> None:
+    """The same array with a memory system that keeps up."""
+    _slices(replace(SMALL, bus_bits=512, vector_width=32, memory=KIB * KIB))
 
 
 def _picture(config: Config) -> None:
@@ -116,7 +115,7 @@ def block() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (slices, picture, narrow, block)}
+    parts = {part.__name__: part for part in (slices, roomy, picture, narrow, block)}
     if not set(sys.argv[1:]) <= parts.keys():
         sys.exit(f"name some of: {', '.join(parts)}")
     for name in sys.argv[1:] or parts:

@@ -59,9 +59,11 @@ def test_fast(tmp_path):
 
 
 @slow
-@pytest.mark.parametrize("method", ["fmdq", "sar", "dstar", FMDQ_WITH_DISC])
-def test_demo_text(tmp_path, method):
-    found = run(tmp_path, f"--model demo-text --method {method}")
+@pytest.mark.parametrize(
+    ("method", "height"), [("fmdq", 32), ("sar", 32), ("dstar", 64), (FMDQ_WITH_DISC, 64)]
+)
+def test_demo_text(tmp_path, method, height):
+    found = run(tmp_path, f"--model demo-text --method {method} --height {height}")
     assert found["macs_executed"] < found["macs_dense"]
 
 
