@@ -4,6 +4,7 @@ import argparse
 import difflib
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
@@ -13,6 +14,7 @@ from disc.errors import UserError, unknown
 from disc.methods import METHODS
 
 BACKENDS = ("float", "golden", "rtl")
+HOST_BACKENDS = BACKENDS[:2]
 HARNESSES = ("fast", "cocotb")
 
 
@@ -68,12 +70,37 @@ def _compare(parser: argparse.ArgumentParser) -> None:
         "--backends",
         type=_one_of("backend", BACKENDS),
         nargs=2,
-        default=["golden", "rtl"],
         metavar=("A", "B"),
         help="the reference, and the backend to compare with it (default: golden rtl)",
     )
     _device(parser)
     _picture_outputs(parser, "the reference's picture")
+    add = parser.add_argument_group("comparing methods instead of backends").add_argument
+    add("--report", type=_path, metavar="FILE.html", help="a page on every method and baseline")
+    add("--seeds", type=_whole(1, 1000), metavar="N", help="average so many, from --seed (default: 1)")
+    add("--backend", type=_one_of("backend", HOST_BACKENDS), help="golden (default), or float for speed")
+    add("--plot", type=_path, metavar="FILE.svg", help="also save the plots of PSNR against cycles")
+
+
+def _tune(parser: argparse.ArgumentParser) -> None:
+    _scene(parser)
+    goal = parser.add_mutually_exclusive_group(required=True).add_argument
+    goal("--psnr", type=_positive, metavar="DB", help="the fewest cycles at this mean PSNR or more")
+    goal("--cycles", type=_positive, metavar="N", help="the best PSNR within this many, such as 15e6")
+    _device(parser)
+    add = parser.add_argument
+    add("--methods", type=_one_of("method", list(METHODS)), nargs="+", metavar="M", help="default: all")
+    add("--seeds", type=_whole(1, 1000), default=6, metavar="N", help="pictures in a trial (default: 6)")
+    add("--trials", type=_whole(1), default=32, metavar="N", help="default: 32")
+    add("--minutes", type=_positive, default=6, metavar="M", help="start no trial after so many (default: 6)")
+    add(
+        "--backend",
+        type=_one_of("backend", HOST_BACKENDS),
+        default="golden",
+        help="of the trials: golden (default), or float for speed",
+    )
+    add("-o", "--output", type=_path, default=Path("tuned.toml"), metavar="FILE.toml", help="the method")
+    add("--json", type=_path, metavar="FILE", help="the winner's figures, and every trial")
 
 
 def _capture(parser: argparse.ArgumentParser) -> None:
@@ -142,25 +169,31 @@ _COMMANDS = {
     "generate": ("Draw a picture.", _generate),
     "bench": ("Measure the RTL against its peak.", _bench),
     "verilog": ("Write the design as Verilog.", _verilog),
-    "compare": ("Run two backends in lock-step, and give the error of each layer and step.", _compare),
+    "compare": ("Compare two backends layer by layer, or with --report all methods.", _compare),
+    "tune": ("Search for the best method for a quality floor or a cycle budget.", _tune),
     "capture": ("Save some blocks and steps of a run in floats as a trace.", _capture),
     "replay": ("Run a trace through golden and the RTL.", _replay),
     "estimate": ("Predict a picture's cycles and traffic without simulating.", _estimate),
 }
 
 
-def _picture(parser: argparse.ArgumentParser) -> None:
+def _scene(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", default="demo", help="demo (default), demo-text, a Hugging Face name or a folder")
     subject = parser.add_mutually_exclusive_group().add_argument
     subject("--label", type=_whole(0), metavar="N", help="the class to draw (default: 0)")
     subject("--prompt", metavar="TEXT", help="what a text model draws")
     subject("--prompt-embeds", type=_path, metavar="FILE", help="an encoded prompt, as safetensors")
-    add("--seed", type=_whole(0, 2**64 - 1), default=0, metavar="N", help="default: 0")
     add("--steps", type=_whole(1, 10_000), default=20, metavar="N", help="default: 20")
     add("--guidance", type=_guidance, metavar="G", help="above 1, both branches run (default: the model's)")
     add("--height", type=_whole(1), metavar="H", help="in pixels (default: the model's)")
     add("--width", type=_whole(1), metavar="W", help="in pixels (default: the model's)")
+
+
+def _picture(parser: argparse.ArgumentParser) -> None:
+    _scene(parser)
+    add = parser.add_argument
+    add("--seed", type=_whole(0, 2**64 - 1), default=0, metavar="N", help="default: 0")
     add("--method", default="dense", help=f"{', '.join(METHODS)} or FILE.toml (default: dense)")
     add(
         "--set",
@@ -219,6 +252,13 @@ def _guidance(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"give a number of at least 0, not {text!r}")
+
+
+def _positive(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"give a number above 0, not {text!r}")
 
 
 def _path(text: str) -> Path:

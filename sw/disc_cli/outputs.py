@@ -31,6 +31,11 @@ def check_writable(*paths: Path | None) -> None:
         seen.add(path.resolve())
 
 
+def check_suffix(path: Path | None, *suffixes: str) -> None:
+    if path and path.suffix.lower() not in suffixes and not _is_stream(path):
+        raise UserError(f"{path} is not named for what it will hold; end it with {suffixes[0]}")
+
+
 def write_files(contents: Mapping[Path, bytes]) -> None:
     drafts = {path: _draft(path) for path in contents if not _is_stream(path)}
     path = None

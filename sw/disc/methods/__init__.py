@@ -3,6 +3,7 @@
 To add one, write a module with a `Recipe`, and list that in `METHODS`.
 """
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,6 +73,12 @@ def load_method(name_or_file: str | Path, settings: Mapping[str, Any] | None = N
     except UserError as error:
         raise UserError(f"{name_or_file}: {error}") from None
     return _checked(method.name, {**method.values, **overrides})
+
+
+def method_file(method: Method) -> str:
+    """The text that `load_method` reads."""
+    table = {"version": FILE_VERSION, "method": method.name, **method.values}
+    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from disc.errors import UserError
 from disc.numbers.formats import Floats
+from disc.pipeline.digests import describe, digest_module
 from disc.pipeline.sources import Component
 from disc.pipeline.weights import load_module
 
@@ -37,6 +38,10 @@ class Decoder:
     def _module(self) -> Any:
         return load_module(diffusers.AutoencoderKL, self._component, torch_dtype=torch.float32)  # pyright: ignore[reportPrivateImportUsage]
 
+    def identity(self) -> str:
+        """Changes when the VAE does."""
+        return describe(self._module) + digest_module(self._module, most=2**18)
+
     def load(self) -> None:
         """Meet any fault in the weights now, and not after the sampling."""
         _ = self._module
@@ -49,8 +54,16 @@ class Decoder:
         return vae.decode(unscaled).sample.numpy()
 
 
-def to_image(latent: Floats, decoder: Decoder | None) -> Image.Image:
-    """Without a VAE the latent is the picture, in [-1, 1]: its first channel, unless it has three."""
-    planes = (decoder.decode(latent) if decoder else latent)[0]
+def to_planes(latent: Floats, decoder: Decoder | None) -> Floats:
+    """Channels × height × width, where -1 is black and 1 is white. Without a VAE that is the latent."""
+    return (decoder.decode(latent) if decoder else latent)[0]
+
+
+def planes_image(planes: Floats) -> Image.Image:
+    """The first channel, unless there are three."""
     levels = np.round(np.clip(planes / 2 + 0.5, 0, 1) * 255).astype(np.uint8)
     return Image.fromarray(levels.transpose(1, 2, 0) if len(levels) == 3 else levels[0])
+
+
+def to_image(latent: Floats, decoder: Decoder | None) -> Image.Image:
+    return planes_image(to_planes(latent, decoder))

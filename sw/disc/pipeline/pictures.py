@@ -1,5 +1,6 @@
 """Drawing one picture: the user's request, checked against the model, and then the steps."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -45,10 +46,12 @@ class Request:
 class Picture:
     """A request that the model can serve. Any refusal comes from the constructor, before the long work."""
 
-    def __init__(self, model: Model, request: Request) -> None:
+    def __init__(self, model: Model, request: Request, conditions: Sequence[Condition] = ()) -> None:
+        """`conditions` are those of a picture of the same subject, and spare the text encoder."""
         self.model, self.request = model, request
         denoiser = model.denoiser
         self._demo = DEMOS.get(model.name.lower())
+        self.prompt = self._demo.prompt if request.prompt is None and self._demo else request.prompt
         usual = CLASS_GUIDANCE if denoiser.text_channels is None else TEXT_GUIDANCE
         usual = self._demo.guidance if self._demo else usual
         self.guidance: float = usual if request.guidance is None else request.guidance
@@ -59,7 +62,7 @@ class Picture:
         self.timesteps = self.sampler().timesteps
         self.plan: list[Step] = request.method.plan(len(self.timesteps))
         self.blends = blends(model.scheduler, self.timesteps, self.plan) if request.method.forecasts else []
-        self.conditions = [replace(each, resolution=self.pixels) for each in self._conditions()]
+        self.conditions = [replace(each, resolution=self.pixels) for each in conditions or self._conditions()]
         """The subject, and with guidance the null condition."""
         graph = request.method.transform(denoiser.graph)
         for condition in self.conditions:
@@ -87,6 +90,10 @@ class Picture:
             "width": self.pixels[1],
         }
 
+    def varied(self, **changes: Any) -> "Picture":
+        """The same subject with another `method`, `steps` or `seed`."""
+        return Picture(self.model, replace(self.request, **changes), self.conditions)
+
     def sampler(self) -> Sampler:
         return Sampler(self.model.scheduler, self.request.steps)
 
@@ -97,15 +104,19 @@ class Picture:
 
     def draw(self, backend: Backend, label: str) -> tuple[Floats, Tally]:
         """The final latent, (1, C, H, W), and what it took. `label` names the progress bar."""
+        with progress(label, len(self.plan)) as bar:
+            return self.run(backend, bar.update)
+
+    def run(
+        self, backend: Backend, after_step: Callable[[], object], observer: Observer | None = None
+    ) -> tuple[Floats, Tally]:
+        """`draw`, for a caller that shows the progress itself."""
         count = len(self.conditions)
-        with (
-            self.branches(backend) as branches,
-            progress(label, len(self.plan)) as bar,
-        ):
+        with self.branches(backend, observer) as branches:
 
             def predict(latent: Floats, timestep: float) -> list[Floats]:
                 outputs = branches.forward([latent] * count, [timestep] * count)
-                bar.update()
+                after_step()
                 return outputs
 
             latent = self.sampler().run(predict, self.shape, self.request.seed, self.guidance)
@@ -142,10 +153,9 @@ class Picture:
             return read_embeddings(request.prompt_embeds, guided=count == 2)
         if model.text_encoder is None:
             raise UserError(f"{model.name} has no text_encoder/; give an encoded prompt with --prompt-embeds")
-        prompt = self._demo.prompt if request.prompt is None and self._demo else request.prompt
-        if prompt is None:
+        if self.prompt is None:
             raise UserError(f"{model.name} draws from text; give --prompt or --prompt-embeds")
         try:
-            return model.text_encoder.encode([prompt, ""][:count])
+            return model.text_encoder.encode([self.prompt, ""][:count])
         finally:
             model.text_encoder.release()

@@ -22,7 +22,7 @@ Arrays = dict[str, NDArray[Any]]
 
 def stored(kind: str, model: Model, recipe: list[object], measure: Callable[[], Arrays]) -> Arrays:
     """What `measure` gives, from the folder `kind` if it is there. `recipe` tells measurements apart."""
-    path = cache_folder() / kind / f"{_key(model, recipe)}.safetensors"
+    path = stored_path(kind, model, recipe)
     if (found := _read(path)) is not None:
         return found
     with ExitStack() as stack:
@@ -33,6 +33,10 @@ def stored(kind: str, model: Model, recipe: list[object], measure: Callable[[], 
             found = measure()
             _write(path, found)
     return found
+
+
+def stored_path(kind: str, model: Model, recipe: list[object], suffix: str = ".safetensors") -> Path:
+    return cache_folder() / kind / (_key(model, recipe) + suffix)
 
 
 def _key(model: Model, recipe: list[object]) -> str:

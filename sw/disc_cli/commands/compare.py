@@ -7,6 +7,7 @@ from typing import Any
 from tqdm import tqdm
 
 from disc.config import load_config
+from disc.errors import UserError
 from disc.pipeline.comparison import LockStep, PassComparison
 from disc_cli.drawing import PictureFiles, prepare
 from disc_cli.options import device_options
@@ -17,7 +18,15 @@ _ROW = "{:>4}  {:<11}  {:<26} {:>10} {:>14} {:>9}"
 
 
 def run(options: Namespace) -> int:
-    names = options.backends
+    if options.report:
+        from disc_cli.report import command
+
+        return command.run(options)
+    for name in ("seeds", "backend", "plot"):
+        if getattr(options, name):
+            other = ", or name two with --backends" * (name == "backend")
+            raise UserError(f"--{name} applies only to a report; add --report FILE.html{other}")
+    names = options.backends or ["golden", "rtl"]
     config, device = load_config(options.config), device_options(options, "rtl" in names)
     files = PictureFiles(options.output, options.latents, options.json)
     picture = prepare(options)

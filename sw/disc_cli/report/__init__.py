@@ -1,0 +1,1 @@
+"""`disc compare --report`: one page on every method and baseline."""

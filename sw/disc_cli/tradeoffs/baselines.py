@@ -1,0 +1,61 @@
+"""What a user could do instead of a method. Baselines run in floats, which spares them the device's noise."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from diffusers.schedulers.scheduling_dpmsolver_multistep import DPMSolverMultistepScheduler
+
+from disc.float_backend import FloatBackend
+from disc.methods import load_method, random_reuse
+from disc.pipeline.pictures import Picture
+from disc_cli.tradeoffs import peer
+from disc_cli.tradeoffs.candidates import Candidate, Drawn, Target, method_candidate
+from disc_cli.tradeoffs.scenes import Tick
+
+OWN_SAMPLER = "fewer steps"
+SOLVER = "fewer steps, DPM-Solver++"
+RANDOM = "random tokens"
+STEP_SHARES = (0.1, 0.15, 0.2, 0.3, 0.45, 0.65, 0.85)
+
+
+def baselines(scene: Picture, target: Target) -> tuple[list[Candidate], list[str]]:
+    """All but `random_tokens`, which needs CTR's result, and a notice for each kind that cannot run.
+
+    A setting's values come cheapest first.
+    """
+    scheduler, notices = scene.model.scheduler, []
+    samplers = {OWN_SAMPLER: scheduler}
+    if hasattr(scheduler, "alphas_cumprod"):
+        samplers[SOLVER] = solver(scheduler)
+    else:
+        notices.append(f"DPM-Solver++ is left out: {type(scheduler).__name__} has no noise schedule for it")
+    counts = sorted({max(round(share * scene.request.steps), 1) for share in STEP_SHARES})
+    found = [fewer_steps(*sampler, steps, target) for sampler in samplers.items() for steps in counts]
+    if problem := peer.problem(scene):
+        return found, [*notices, problem]
+    return found + peer.candidates(scene, target), notices
+
+
+def solver(scheduler: Any) -> Any:
+    """Second-order DPM-Solver++ on a scheduler's noise schedule."""
+    return DPMSolverMultistepScheduler.from_config(
+        scheduler.config, algorithm_type="dpmsolver++", solver_order=2
+    )
+
+
+def fewer_steps(series: str, scheduler: Any, steps: int, target: Target) -> Candidate:
+    def draw(scenes: Sequence[Picture], tick: Tick) -> Iterator[Drawn]:
+        model = replace(scenes[0].model, scheduler=scheduler)
+        backend = FloatBackend(model.denoiser.graph)
+        for scene in scenes:
+            picture = Picture(model, replace(scene.request, steps=steps), scene.conditions)
+            yield Drawn(picture.run(backend, tick)[0], target.dense_cycles(picture))
+
+    return Candidate(series, {"steps": steps}, "float", True, steps, draw)
+
+
+def random_tokens(scene: Picture, reused: float, target: Target) -> Candidate:
+    """CTR's schedule and caches, with this share of the tokens reused at random."""
+    method = load_method("random", {random_reuse.REUSED.key: round(reused, 3)})
+    return replace(method_candidate(scene, method, "float", target), series=RANDOM, is_baseline=True)

@@ -1,0 +1,92 @@
+"""A candidate is one way to draw a scene: a method with its settings, or a baseline."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from disc.compiler.program import check_switches
+from disc.config import Config
+from disc.device import DeviceOptions
+from disc.errors import UserError
+from disc.methods import METHODS, Method, load_method
+from disc.numbers.formats import Floats
+from disc.pipeline.backends import Backends
+from disc.pipeline.pictures import Picture
+from disc.pipeline.tally import Tally
+from disc_cli.tradeoffs.scenes import Tick
+from disc_sim.model import ModelledBackend, pictures
+
+DEVICE_METHODS = tuple(name for name in METHODS if name != "random")
+EFFORT = {"float": 1, "golden": 4}
+"""The time of a pass on each backend, roughly."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """The device whose cycles are modelled."""
+
+    config: Config
+    memory: DeviceOptions
+    watching: bool = False
+    """Whether a pass is modelled with its own masks and differences, or far sooner from their shares."""
+
+    def check(self, scene: Picture, method: Method) -> None:
+        """Refuse a method that needs a switch which is off, or more room than there is."""
+        plan = scene.varied(method=method).plan
+        check_switches(method.transform(scene.model.denoiser.graph), self.config, plan)
+
+    def refusals(self, scene: Picture, names: Iterable[str]) -> dict[str, str]:
+        """Why `check` refuses some of these methods."""
+        found = {}
+        for name in names:
+            try:
+                self.check(scene, load_method(name))
+            except UserError as error:
+                found[name] = str(error)
+        return found
+
+    def dense_cycles(self, scene: Picture) -> int:
+        denoiser = scene.model.denoiser
+        branches = [denoiser.inputs(condition, *scene.size) for condition in scene.conditions]
+        workload = pictures.Workload(denoiser.graph, denoiser.tokens(*scene.size), branches, scene.plan)
+        return pictures.tally(*pictures.stated(workload), self.config, self.memory).counters["cycles"]
+
+
+@dataclass(frozen=True)
+class Drawn:
+    latent: Floats
+    cycles: float
+    tally: Tally | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    series: str
+    """The curve that it lies on."""
+    settings: dict[str, object]
+    backend: str
+    is_baseline: bool
+    effort: int
+    """The time that a scene takes, in steps of `float`, for progress bars."""
+    draw: Callable[[Sequence[Picture], Tick], Iterator[Drawn]]
+    """Each scene in turn. It holds its backend only while it draws."""
+
+
+def method_candidate(scene: Picture, method: Method, backend: str, target: Target) -> Candidate:
+    running = sum(not step.forecast for step in method.plan(len(scene.timesteps)))
+    draw = partial(draw_method, method, backend, target)
+    return Candidate(method.name, dict(method.values), backend, False, running * EFFORT[backend], draw)
+
+
+def draw_method(
+    method: Method, backend: str, target: Target, scenes: Sequence[Picture], tick: Tick = lambda: None
+) -> Iterator[Drawn]:
+    model, graph = scenes[0].model, scenes[0].varied(method=method).graph
+    host = Backends(model, graph, target.config, target.memory).make(backend)
+    on_device = method.name in DEVICE_METHODS  # random reuse is charged as CTR, which the compiler knows
+    modelled = ModelledBackend(
+        host, graph if on_device else model.denoiser.graph, target.config, target.memory, target.watching
+    )
+    for scene in scenes:
+        latent, tally = scene.varied(method=method).run(modelled, tick)
+        yield Drawn(latent, tally.counters["cycles"], tally)

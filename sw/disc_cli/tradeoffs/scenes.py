@@ -1,0 +1,55 @@
+"""The pictures on which methods are measured, and their references in floats."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from disc.float_backend import FloatBackend
+from disc.methods import load_method
+from disc.numbers.formats import Floats
+from disc.pipeline.decoding import to_planes
+from disc.pipeline.digests import digest_arrays
+from disc.pipeline.pictures import Picture
+from disc.pipeline.stored import stored
+
+CONVERGED_STEPS = 200
+REFERENCE_VERSION = 1
+
+Tick = Callable[[], object]
+"""Called after each step."""
+
+
+def scenes(picture: Picture, seeds: Sequence[int]) -> list[Picture]:
+    """A dense picture for each seed. Unless the request names a class, they take the classes in turn."""
+    request, classes = replace(picture.request, method=load_method("dense")), picture.model.denoiser.classes
+    if classes and request.label is None:
+        return [
+            Picture(picture.model, replace(request, seed=seed, label=index % classes))
+            for index, seed in enumerate(seeds)
+        ]
+    return [picture.varied(method=request.method, seed=seed) for seed in seeds]
+
+
+def converged(scene: Picture) -> Picture:
+    return scene.varied(steps=max(CONVERGED_STEPS, scene.request.steps))
+
+
+def identity(scene: Picture) -> list[object]:
+    """All that a dense picture depends on, besides its model."""
+    subjects = [
+        (each.label, None if each.text is None else digest_arrays({"text": each.text}))
+        for each in scene.conditions
+    ]
+    return [subjects, scene.request.seed, scene.request.steps, scene.guidance, scene.pixels]
+
+
+def reference(scene: Picture, tick: Tick = lambda: None) -> Floats:
+    """The planes of a dense picture in floats. Its latent is kept in the cache."""
+    model = scene.model
+
+    def draw() -> dict[str, Floats]:
+        return {"latent": np.ascontiguousarray(scene.run(FloatBackend(model.denoiser.graph), tick)[0])}
+
+    latent = stored("reference", model, [REFERENCE_VERSION, *identity(scene)], draw)["latent"]
+    return to_planes(latent, model.decoder)

@@ -1,0 +1,1 @@
+"""`disc tune`: a search of the methods and their settings, with Optuna."""
