@@ -60,7 +60,7 @@ def test_dense_and_sparse_attention_over_many_keys(queries, keys, heads):
 
 
 def test_saturations_are_counted_as_golden_counts_them():
-    quantised, inputs, patches = lone_attention(5, 40, 1)
+    quantised, inputs, patches = lone_attention(150, 40, 1)
     [done] = assert_equal_passes(
         quantised, SMALL, {"context": 50 * inputs["context"]}, [1000 * patches], {}, DENSE
     )

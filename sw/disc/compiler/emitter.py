@@ -1,10 +1,10 @@
 """Tiles of rows, and their transfers between memory and the buffers."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
-from disc.compiler.assembler import Assembler, Span, Value, even_size
+from disc.compiler.assembler import Assembler, Span, Sum, Value, even_size
 from disc.compiler.memory import Kind, Matrix
 from disc.compiler.ordering import Ordering, Tokens
 from disc.config import Config
@@ -56,18 +56,27 @@ class Emitter(Assembler):
     def row_tiles(self, tokens: Tokens, most: int, *, even: bool = True, first: Value = 0) -> Iterator[Rows]:
         """From row number `first`. Unless `even`, all tiles but the last are full."""
         total = tokens.count
-        if isinstance(total, int):
-            most = even_size(total, most) if even else most
-            if total <= most and tokens.listed is None:
-                with self._ordering.tile(tokens, most, 0):
-                    yield Rows(0, total)
-                return
+        if isinstance(total, int) and total <= most and tokens.listed is None:
+            with self._ordering.tile(tokens, total, 0):
+                yield Rows(0, total)
+            return
         with (
             self.variable(first) as start,
-            self.variable() as count,
             self.unless_below(total, first + 1),
             self.repeat_while_below(start, total),
+            self.tile_at(tokens, start, most, even) as rows,
         ):
+            with self._ordering.tile(tokens, most, start) if first == 0 else nullcontext():
+                yield rows
+            self.assign(start, start + rows.count)
+
+    @contextmanager
+    def tile_at(self, tokens: Tokens, start: Sum, most: int, even: bool = True) -> Iterator[Rows]:
+        """The one of `row_tiles` that begins at `start`."""
+        total = tokens.count
+        if even and isinstance(total, int):
+            most = even_size(total, most)
+        with self.variable() as count:
             self.assign_least(count, total, start, most)
             if tokens.listed:
                 # A last tile of a few rows would wait for its weights, so the last two share.
@@ -77,9 +86,7 @@ class Emitter(Assembler):
                 ):
                     self.assign(count, (most * 3 + 3) // 4)
                 self.load(isa.LOAD_INDICES, tokens.listed, Rows(start, count))
-            with self._ordering.tile(tokens, most, start) if first == 0 else nullcontext():
-                yield Rows(start, count, tokens.listed is not None)
-            self.assign(start, start + count)
+            yield Rows(start, count, tokens.listed is not None)
 
     def last_tile(self, tokens: Tokens, most: int) -> AbstractContextManager[None]:
         """Wraps what is left to do for the last of the `row_tiles`."""

@@ -143,17 +143,14 @@ class Modulation:
             self._emit_tile(code, rows)
 
     def emit_ahead(self, code: Emitter, tokens: Tokens, first: Value, most: int) -> None:
-        """Only the tile from row `first`, if there is one, for a linear layer. Rows must stay."""
+        """Only the linear layer's tile from row `first`, if there is one. Rows must stay."""
         with (
             code.unless_below(tokens.count, first + 1),
             code.variable(first) as start,
-            code.variable() as count,
+            code.tile_at(tokens, start, most) as rows,
         ):
-            code.assign_least(count, tokens.count, start, most)
-            if tokens.listed:
-                code.load(isa.LOAD_INDICES, tokens.listed, Rows(start, count))
             self._load_columns(code, None)
-            self._emit_tile(code, Rows(start, count, tokens.listed is not None))
+            self._emit_tile(code, rows)
 
     def _load_columns(self, code: Emitter, columns: Span | None) -> None:
         code.load(isa.LOAD_FACTOR, self.columns, one_row(0), columns)

@@ -9,7 +9,8 @@ from disc.compiler.keys import KeyPlacement
 from disc.compiler.memory import Kind, Matrix, Memory
 from disc.compiler.tiling import AttentionTiling
 from disc.config import Config
-from disc.isa.instructions import Traffic
+from disc.errors import UserError
+from disc.isa.instructions import MULTIPLICAND_BITS, Traffic
 from disc.numbers.formats import KEY_BLOCK, MASK_BLOCK, SCORE_BITS, ceil_div
 
 _LEAST_RUN = 64  # scores in a row of a transfer; shorter bursts would waste the bus
@@ -61,6 +62,11 @@ class SquarePlanner:
         if self._latest is None or self._latest[0] is not kept or self._latest[1] != sizes:
             self._latest = kept, sizes, _cut(config, kept, *sizes)
         tile_rows, masks, lengths = self._latest[2]
+        if len(lengths) > 2**MULTIPLICAND_BITS:  # a register holds the tile's number, and multiplies it
+            raise UserError(
+                f"SAR would cut one attention into {len(lengths):,} tiles, and a program can count "
+                f"{2**MULTIPLICAND_BITS:,}; choose a smaller picture or another method"
+            )
 
         scores = peaks = None
         if storing:
