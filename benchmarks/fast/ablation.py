@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from bench import Bench, Score, cost, redrawn
+from bench import Bench, Score, cost
 from ideas import KEYS_AND_VALUES, Ideas, IdeasBackend
 
 from disc.methods import fast, fmdq, load_method, sar
@@ -99,7 +99,7 @@ class Ablation:
         backend.ideas = ideas or Ideas()
 
         def draw(original: Picture) -> tuple[Floats, float]:
-            picture = redrawn(original, self._method)
+            picture = original.varied(method=self._method)
             picture.plan = plan or picture.plan
             picture.blends = blends(
                 timesteps=picture.timesteps, plan=picture.plan, **{"scheduler": model.scheduler} | blending

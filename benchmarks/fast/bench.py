@@ -1,27 +1,28 @@
 """Pictures of a demo model, with their PSNR against float dense and an estimate of their cycles."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
+from subjects import demo_scenes
 
 from disc.backend import Backend
 from disc.config import load_config
 from disc.device import DeviceOptions
-from disc.methods import Method, load_method
+from disc.methods import Method
 from disc.numbers.formats import Floats
 from disc.operators import Graph
 from disc.pipeline import notices
 from disc.pipeline.backends import Backends
-from disc.pipeline.digests import describe, digest_arrays, digest_module
 from disc.pipeline.loading import Model
-from disc.pipeline.pictures import Picture, Request
+from disc.pipeline.pictures import Picture
 from disc.pipeline.tally import Tally
 from disc.work import Work
+from disc_cli.tradeoffs.candidates import Target
+from disc_cli.tradeoffs.quality import psnr
+from disc_cli.tradeoffs.scenes import reference
 
-REFERENCES = Path(__file__).parents[2] / "build" / "references"
-ITEMS = "top trousers sweater dress coat sandal shirt sneaker bag boot".split()
+TARGET = Target(load_config("small"), DeviceOptions())
 
 # What preset `small` takes, relative to the MACs.
 SLICING_OVERHEAD = 1.08
@@ -48,54 +49,21 @@ class Bench:
     def __init__(self, model: Model, steps: int, seeds: Sequence[int]) -> None:
         notices.LOG_DELAY = 10**9
         self.model, self.steps = model, steps
-        self.pictures = [Picture(model, self._request(seed)) for seed in seeds]
-        self.references = [self._reference(picture) for picture in self.pictures]
+        self.pictures = demo_scenes(model, steps, seeds)
+        self.references = [reference(picture) for picture in self.pictures]
 
     def score(self, draw: Draw) -> Score:
         latents, costs = zip(*map(draw, self.pictures), strict=True)
-        errors = (np.mean(np.square(got - want)) for got, want in zip(latents, self.references, strict=True))
+        decibels = [psnr(got[0], want) for got, want in zip(latents, self.references, strict=True)]
         dense = sum(len(each.plan) * work.dense for each in self.pictures for work in works(each))
-        return Score(dense / sum(costs), [float(10 * np.log10(2**2 / max(error, 1e-12))) for error in errors])
+        return Score(dense / sum(costs), decibels)
 
     def backend(self, graph: Graph, name: str = "float") -> Backend:
-        return Backends(self.model, graph, load_config("small"), DeviceOptions()).make(name)
+        return Backends(self.model, graph, TARGET.config, TARGET.memory).make(name)
 
     def method(self, method: Method, backend: str = "float") -> Score:
-        made = self.backend(redrawn(self.pictures[0], method).graph, backend)
-        return self.score(lambda picture: drawn(redrawn(picture, method), made))
-
-    def _request(self, seed: int) -> Request:
-        request = Request(method=load_method("dense"), steps=self.steps, seed=seed)
-        if self.model.denoiser.classes:
-            return replace(request, label=seed % self.model.denoiser.classes)
-        return replace(request, prompt=", ".join(np.random.default_rng(seed).choice(ITEMS, 4)))
-
-    def _reference(self, picture: Picture) -> Floats:
-        model = self.model
-        key = digest_arrays({}, digest_module(model.transformer) + describe(model.scheduler))[:16]
-        path = REFERENCES / f"{key}-{self.steps}-{picture.request.seed}.npy"
-        if not path.exists():
-            REFERENCES.mkdir(parents=True, exist_ok=True)
-            np.save(path, picture.draw(self.backend(model.denoiser.graph), "")[0])
-        return np.load(path)
-
-
-class _Redrawn(Picture):
-    """Spares the text encoder."""
-
-    def __init__(self, original: Picture, model: Model, request: Request) -> None:
-        self._original = original
-        super().__init__(model, request)
-
-    def _conditions(self) -> list:
-        return self._original.conditions
-
-
-def redrawn(
-    picture: Picture, method: Method, steps: int | None = None, model: Model | None = None
-) -> Picture:
-    request = replace(picture.request, method=method, steps=steps or picture.request.steps)
-    return _Redrawn(picture, model or picture.model, request)
+        made = self.backend(self.pictures[0].varied(method=method).graph, backend)
+        return self.score(lambda picture: drawn(picture.varied(method=method), made))
 
 
 def works(picture: Picture) -> list[Work]:

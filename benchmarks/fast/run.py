@@ -2,7 +2,7 @@
 
 python benchmarks/fast/run.py method --model demo --steps 50 --seeds 0 20 --backend golden
 python benchmarks/fast/run.py ablation --model demo-text --seeds 1000 1004 --only Tokens
-python benchmarks/fast/run.py baselines    # the last rows need `pip install cache-dit`
+python benchmarks/fast/run.py baselines    # the last rows need the extra `peers`
 """
 
 import argparse

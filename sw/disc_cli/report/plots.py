@@ -73,7 +73,7 @@ def inline(survey: Survey) -> dict[str, str]:
 
 def standalone(survey: Survey) -> str:
     """Both plots of PSNR, on white."""
-    request = survey.request
+    request, seeds = survey.request, survey.request["seeds"]
     with rc_context(_STYLE):
         figure = Figure((9.6, 5.6), layout="constrained")
         for axes, name in zip(figure.subplots(1, 2), ("psnr_dense", "psnr_converged"), strict=True):
@@ -81,8 +81,8 @@ def standalone(survey: Survey) -> str:
         figure.legend(handles=_handles(survey.points), loc="outside lower center", ncols=5)
         model = "".join(filter(str.isprintable, request["model"]))
         figure.suptitle(
-            f"{model}, {request['steps']} steps, mean of {len(request['seeds'])} seed(s); "
-            f"methods on {request['backend']}, baselines (dashed, hollow) in floats",
+            f"{model}, {request['steps']} steps, seeds {seeds[0]} to {seeds[-1]}; "
+            f"methods on {request['backend']}, baselines (dashed, hollow) in floats\n",
             fontsize=10,
         )
         return _svg(figure, transparent=False)
