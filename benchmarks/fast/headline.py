@@ -29,7 +29,8 @@ def main() -> None:
     add = parser.add_argument
     add("--model", default="demo", choices=("demo", "demo-text"))
     add("--steps", type=int, nargs="+", default=(20, 50))
-    add("--seeds", type=int, default=20, help="so many, from 0")
+    add("--seeds", type=int, default=20, help="so many, from --seed")
+    add("--seed", type=int, default=0)
     add("--baseline-seeds", type=int, help="compare with the baselines on only so many of those")
     add("--against", default="dense", choices=("dense", "converged"))
     options = parser.parse_args()
@@ -37,7 +38,8 @@ def main() -> None:
     model = load_model(options.model)
     for steps in options.steps:
         print(f"{options.model}, {steps} steps, {options.seeds} seeds, against the {options.against} picture")
-        compare(demo_scenes(model, steps, range(options.seeds)), options.against, options.baseline_seeds)
+        seeds = range(options.seed, options.seed + options.seeds)
+        compare(demo_scenes(model, steps, seeds), options.against, options.baseline_seeds)
 
 
 def compare(scenes: Sequence[Picture], against: str, baseline_seeds: int | None) -> None:
