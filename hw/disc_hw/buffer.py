@@ -1,3 +1,4 @@
+# amaranth: UnusedElaboratable=no
 """A buffer between two units."""
 
 from typing import Any
@@ -8,6 +9,7 @@ from amaranth.lib.wiring import In
 
 from disc.isa.buffers import Buffer, Geometry
 from disc_hw import ports
+from disc_hw.parts.library import Copy
 from disc_hw.parts.ram import Ram
 
 
@@ -41,3 +43,9 @@ class BufferMemory(wiring.Component):
             ]
         m.d.comb += [ram.write.data.eq(self.write.data), self.read.data.eq(ram.read.data)]
         return m
+
+
+def buffer_memory(geometry: Geometry, buffer: Buffer) -> Any:
+    """A `BufferMemory` that shares its definition with the others of its shape."""
+    shape = geometry.shape(buffer)
+    return Copy(f"disc_buffer_{shape.parts}x{shape.words}x{shape.bits}", BufferMemory(geometry, buffer))

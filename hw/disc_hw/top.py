@@ -12,10 +12,21 @@ from disc.isa.instructions import Traffic, Unit
 from disc.isa.registers import ACTIVITY, Cause
 from disc_hw.array import Array
 from disc_hw.axi import axi4_lite_signature, axi4_signature
-from disc_hw.buffer import BufferMemory
+from disc_hw.buffer import buffer_memory
 from disc_hw.control import Monitor, Registers, Sequencer
 from disc_hw.dma import Dma
 from disc_hw.vector import VectorUnit
+
+
+def top_signature(bus_bits: int) -> wiring.Signature:
+    return wiring.Signature(
+        {
+            "m_axi": Out(axi4_signature(bus_bits)),
+            "s_axil": In(axi4_lite_signature()),
+            "irq": Out(1),
+            "activity": Out(sum(ACTIVITY.values())),
+        }
+    )
 
 
 class Top(wiring.Component):
@@ -33,14 +44,7 @@ class Top(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        super().__init__(
-            {
-                "m_axi": Out(axi4_signature(config.bus_bits)),
-                "s_axil": In(axi4_lite_signature()),
-                "irq": Out(1),
-                "activity": Out(sum(ACTIVITY.values())),
-            }
-        )
+        super().__init__(top_signature(config.bus_bits))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -79,7 +83,7 @@ class Top(wiring.Component):
             (vector, dma, (Buffer.OUT,)),
         ):
             for buffer in filter(geometry.buffers.__contains__, buffers):
-                m.submodules[f"{buffer}_buffer"] = memory = BufferMemory(geometry, buffer)
+                m.submodules[f"{buffer}_buffer"] = memory = buffer_memory(geometry, buffer)
                 wiring.connect(m, getattr(writer, buffer), memory.write)
                 wiring.connect(m, getattr(reader, buffer), memory.read)
         wiring.connect(m, dma.banks, array.banks)

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disc.config import Config
-from disc.device import DeviceOptions
+from disc.device import DeviceOptions, describe_hang, patience
 from disc.errors import DeviceError, UserError, unknown
 from disc.isa import registers
-from disc.isa.instructions import ADDRESS_BITS, Unit
+from disc.isa.instructions import ADDRESS_BITS
 from disc.numbers.formats import round_up
 from disc_hw.axi import PAGE_BYTES
 from disc_sim import verilator
@@ -22,10 +22,6 @@ from disc_sim.harness import Harness
 
 _HARNESSES = ("fast", "cocotb")
 _MOST_CYCLES = 1_000_000  # of latency, or for a beat
-
-# The watchdog's patience: more than a full queue of vector instructions takes without the bus.
-_QUIET_CYCLES = 100_000
-_QUIET_CYCLES_PER_ELEMENT = 8
 
 
 class SimulatedDevice:
@@ -43,7 +39,7 @@ class SimulatedDevice:
         verilator.find()
         verilator.find_compiler()
         self.base = options.base
-        self._patience = _QUIET_CYCLES + _QUIET_CYCLES_PER_ELEMENT * config.geometry.tile
+        self._patience = patience(config)
         self._lock, self._closing = threading.Lock(), False
         self._harness: Harness | None
         if options.harness == "fast":
@@ -89,7 +85,7 @@ class SimulatedDevice:
         if stray is not None:
             raise DeviceError(f"the device touched bus address {stray:#x}, which is outside its memory")
         if not progress.interrupt:
-            raise DeviceError(self._describe_hang(progress.quiet_cycles))
+            raise DeviceError(describe_hang(self, progress.quiet_cycles))
 
     def close(self) -> None:
         self._closing = True
@@ -112,16 +108,6 @@ class SimulatedDevice:
             if not 0 <= address <= address + size <= len(harness.memory):
                 raise ValueError(f"{size} bytes at {address:#x} are outside the device's memory")
             return harness.memory[address : address + size]
-
-    def _describe_hang(self, cycles: int) -> str:
-        if not self.read_register(registers.STATUS.offset) & registers.Status.BUSY:
-            return "no interrupt will come, because no job is running"
-        waiting = self.read_register(registers.WAITING.offset)
-        queues = ", ".join(unit for bit, unit in enumerate(Unit) if waiting >> bit & 1) or "none"
-        return (
-            f"the device has made no progress for {cycles:,} cycles, at instruction "
-            f"{self.read_register(registers.POSITION.offset)}; queues that hold work: {queues}"
-        )
 
 
 def _register(offset: int) -> int:

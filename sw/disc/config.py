@@ -24,7 +24,7 @@ _POWERS_OF_TWO = {
     "slack": (2, 64),
     "bursts": (2, 256),
 }
-_SWITCHES = ("slicing", "sar")
+_SWITCHES = ("sparse", "slicing", "sar")
 _MAX_WIDTH = 128
 _MAX_MEMORY = 64 * KIB * KIB
 
@@ -41,6 +41,7 @@ class Config:
     hash: str = "multiplicative"
     slack: int = 16
     bursts: int = 64
+    sparse: bool = True
     slicing: bool = True
     sar: bool = True
 
@@ -58,6 +59,8 @@ class Config:
                 raise UserError(f"{name} is {value}; give a power of two from {least} to {most}")
         if not GROUP <= self.width <= _MAX_WIDTH or self.width % GROUP:
             raise UserError(f"width is {self.width}; give a multiple of {GROUP} from {GROUP} to {_MAX_WIDTH}")
+        if not self.sparse and (self.sar or self.hash != "modulo"):
+            raise UserError('SAR and hashing need sparse support; add sar = false and hash = "modulo"')
         least = math.ceil(self._smallest_geometry.total_bytes / KIB)
         if not least * KIB <= self.memory <= _MAX_MEMORY:
             raise UserError(f'memory is {self.memory} bytes; give "{least} KiB" to "64 MiB" for this array')
@@ -72,8 +75,9 @@ class Config:
 
     @property
     def _smallest_geometry(self) -> Geometry:
+        switches = {name: getattr(self, name) for name in _SWITCHES}
         return Geometry.smallest(
-            self.lanes, self.width, self.vector_width, self.bus_bytes, self.slack, self.slicing, self.sar
+            self.lanes, self.width, self.vector_width, self.bus_bytes, self.slack, **switches
         )
 
     @cached_property

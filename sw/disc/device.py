@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from disc.config import Config
 from disc.errors import UserError
+from disc.isa import registers
+from disc.isa.instructions import Unit
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class DeviceOptions:
     """If given, each device appends its activity."""
     base: int = 0
     """The bus address at which the memory starts."""
+    port: str | None = None
+    """A board's serial port. With one, the other options have no meaning."""
 
 
 class Device(Protocol):
@@ -71,6 +75,22 @@ class Device(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+def patience(config: Config) -> int:
+    """More cycles than a full queue of vector instructions takes without the bus."""
+    return 100_000 + 8 * config.geometry.tile
+
+
+def describe_hang(device: Device, cycles: int) -> str:
+    if not device.read_register(registers.STATUS.offset) & registers.Status.BUSY:
+        return "no interrupt will come, because no job is running"
+    waiting = device.read_register(registers.WAITING.offset)
+    queues = ", ".join(unit for bit, unit in enumerate(Unit) if waiting >> bit & 1) or "none"
+    return (
+        f"the device has made no progress for {cycles:,} cycles, at instruction "
+        f"{device.read_register(registers.POSITION.offset)}; queues that hold work: {queues}"
+    )
 
 
 def open_device(name: str, config: Config, memory_bytes: int, options: DeviceOptions) -> Device:

@@ -22,7 +22,6 @@ class Driver:
                 f"the program was compiled for configuration {compiled.config_id:#010x}, but the device is "
                 f"{found:#010x}; compile it with the device's configuration"
             )
-        self._write(registers.BASE, device.base)
         for matrix, values in compiled.layout.memory.constants:
             self.put(matrix, values)
         for matrix in compiled.layout.memory.zeroed:
@@ -39,6 +38,7 @@ class Driver:
 
     def run(self, program: int) -> dict[str, int]:
         """Start a job, wait for its interrupt, and return the counters."""
+        self._write(registers.BASE, self._device.base)
         self._write(registers.PROGRAM, program)
         self._write(registers.CONTROL, Control.START)
         self._device.wait_for_interrupt()

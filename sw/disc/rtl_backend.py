@@ -1,4 +1,4 @@
-"""The `rtl` backend: compile the graph, and run it on the simulated design."""
+"""The `rtl` and `board` backends: compile the graph, and run it on the simulated design or on a board."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -21,6 +21,8 @@ from disc.quantisation.parameters import QuantisedGraph
 class RtlBackend:
     """Each branch has a device of its own, so that branches can be simulated side by side.
 
+    If the options name a port, the devices are shares of the board there, and take turns.
+
     With `always_differential`, the compiler does not weigh FMDQ's traffic against its saving.
     """
 
@@ -34,7 +36,7 @@ class RtlBackend:
         self._quantised, self._config = quantised, config
         self._options = device_options or DeviceOptions()
         self._always_differential = always_differential
-        self.concurrent = self._options.waveform is None
+        self.concurrent = self._options.waveform is None and self._options.port is None
 
     def open(
         self, tokens: int, inputs: Mapping[str, Floats], steps: set[Step], observer: Observer | None = None
@@ -64,7 +66,7 @@ class _DeviceBranch:
         self._tokens = self._layout.tensors[PATCHES].rows
         self._setup = compiled.setup
         self._order = limits.PassOrder(quantised.graph, self._tokens, set(compiled.programs))
-        self._device = open_device("rtl", config, compiled.memory_bytes, options)
+        self._device = open_device("board" if options.port else "rtl", config, compiled.memory_bytes, options)
         try:
             self._driver = Driver(self._device, compiled)
             for name, values in inputs.items():

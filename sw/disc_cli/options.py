@@ -16,6 +16,7 @@ from disc.methods import METHODS
 BACKENDS = ("float", "golden", "rtl")
 HOST_BACKENDS = BACKENDS[:2]
 HARNESSES = ("fast", "cocotb")
+TARGETS = ("ecp5", "xilinx", "asic")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -54,12 +55,14 @@ def _generate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--backend",
-        type=_one_of("backend", BACKENDS),
+        type=_one_of("backend", (*BACKENDS, "board")),
         default="golden",
-        help="float, golden (default) or rtl",
+        help="float, golden (default), rtl or board",
     )
+    add("--port", help="with board: its serial port, such as /dev/ttyUSB0")
     _device(parser)
-    add("--check", action="store_true", help="with rtl: confirm that golden gives the same bits")
+    parser.set_defaults(config=None)
+    add("--check", action="store_true", help="with rtl or board: confirm that golden gives the same bits")
     add("--timeline", type=_path, metavar="FILE", help="with rtl: the units' activity, for Perfetto")
     _picture_outputs(parser, "the picture (disc.png if no output is named)")
 
@@ -165,10 +168,33 @@ def _verilog(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _compile(parser: argparse.ArgumentParser) -> None:
+    _scene(parser)
+    _method(parser)
+    _config(parser)
+    parser.set_defaults(seed=0)
+    add = parser.add_argument
+    add("--unconditional", action="store_true", help="the null branch of guidance, not the subject's")
+    add("-o", "--output", type=_path, default=Path("program.disc"), metavar="FILE", help="the program")
+
+
+def _synth(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--target", type=_one_of("target", TARGETS), default="ecp5", help="ecp5 (default), xilinx or asic")
+    add("--config", help="a preset or FILE.toml (default: fpga for ecp5, else small)")
+    add("--board", help="with ecp5: ulx3s (default) or ulx3s-45f")
+    add("--seed", type=_whole(0, 2**31 - 1), metavar="N", help="with ecp5: of the placement (default: 1)")
+    add("--liberty", type=_path, metavar="FILE", help="with asic: the cells (default: Debian's osu018)")
+    add("-o", "--output", type=_path, metavar="FOLDER", help="default: build/TARGET")
+    add("--json", type=_path, metavar="FILE", help="the figures")
+
+
 _COMMANDS = {
     "generate": ("Draw a picture.", _generate),
     "bench": ("Measure the RTL against its peak.", _bench),
-    "verilog": ("Write the design as Verilog.", _verilog),
+    "verilog": ("Write the design as Verilog, with a driver and a testbench.", _verilog),
+    "compile": ("Write a program and its memory image for the C driver.", _compile),
+    "synth": ("Build a bitstream, or count an FPGA's resources or an ASIC's area.", _synth),
     "compare": ("Compare two backends layer by layer, or with --report all methods.", _compare),
     "tune": ("Search for the best method for a quality floor or a cycle budget.", _tune),
     "capture": ("Save some blocks and steps of a run in floats as a trace.", _capture),
@@ -192,8 +218,12 @@ def _scene(parser: argparse.ArgumentParser) -> None:
 
 def _picture(parser: argparse.ArgumentParser) -> None:
     _scene(parser)
+    parser.add_argument("--seed", type=_whole(0, 2**64 - 1), default=0, metavar="N", help="default: 0")
+    _method(parser)
+
+
+def _method(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--seed", type=_whole(0, 2**64 - 1), default=0, metavar="N", help="default: 0")
     add("--method", default="dense", help=f"{', '.join(METHODS)} or FILE.toml (default: dense)")
     add(
         "--set",

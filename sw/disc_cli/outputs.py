@@ -31,6 +31,13 @@ def check_writable(*paths: Path | None) -> None:
         seen.add(path.resolve())
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot make the folder {folder}: {error.strerror}; choose another") from None
+
+
 def check_suffix(path: Path | None, *suffixes: str) -> None:
     if path and path.suffix.lower() not in suffixes and not _is_stream(path):
         raise UserError(f"{path} is not named for what it will hold; end it with {suffixes[0]}")

@@ -16,6 +16,7 @@ from disc_hw.array.control import Control
 from disc_hw.array.exchange import Exchange
 from disc_hw.array.feeder import Feeder
 from disc_hw.array.lane import Lane
+from disc_hw.array.lockstep import SharedDispatcher, SharedSums
 from disc_hw.array.reducer import Reducer
 from disc_hw.array.results import Results
 from disc_hw.array.slicer import Slicer
@@ -98,7 +99,7 @@ class Array(wiring.Component):
         m.submodules.results = results = Results(geometry)
         command, mode = self._control(m, results)
 
-        for name in ("keys", "masks"):
+        for name in ("keys", "masks") if geometry.sparse else ("keys",):
             wiring.connect(m, getattr(feeder, name), wiring.flipped(getattr(self, name)))
         wiring.connect(m, wiring.flipped(self.results), results.read)
         wiring.connect(m, reducer.sums, results.mixed)
@@ -118,6 +119,8 @@ class Array(wiring.Component):
             wiring.connect(m, lane.sums, results.lane_sums[index])
             wiring.connect(m, lane.scores, results.lane_scores[index])
         m.d.comb += reducer.available.eq(Cat(lane.has_partial for lane in lanes).all())
+        if not geometry.sparse:
+            self._keep_in_step(m, lanes, broadcast, mode)
 
         self._fill_banks(m, lanes)
         if geometry.slicing or geometry.sar:
@@ -152,6 +155,27 @@ class Array(wiring.Component):
             "rows": delay(m, slicer.set.rows, lane.ROWS_LATENCY, "rows", reset=True),
         }
         return shared, ragged, Mux(mode.sliced, slicer.set["count"], PLANES)
+
+    def _keep_in_step(self, m: Module, lanes: list[Any], broadcast: dict[str, Any], mode: Any) -> None:
+        m.submodules.dispatcher = dispatcher = SharedDispatcher(self._geometry)
+        m.submodules.shared_sums = sums = SharedSums(self._geometry)
+        job = broadcast["job"]
+        operand = wire(m, Mux(mode.sparse, dispatcher.operand, job.operand), "operand")
+        m.d.comb += [
+            dispatcher.push.eq(broadcast["push"] & mode.sparse),
+            dispatcher.job.eq(job),
+            sums.start.eq(lanes[0].starts),
+            sums.push.eq(lanes[0].ends),
+            sums.pop.eq(self._reducer.pop),
+            self._reducer.shared_sums.eq(sums.sums),
+        ]
+        for index, lane in enumerate(lanes):
+            m.d.comb += [
+                dispatcher.masks[index].eq(self._feeder.masks_of_lanes[index]),
+                lane.pair.eq(dispatcher.pairs[index]),
+                lane.job.operand.eq(operand),
+                sums.products[index].eq(lane.products),
+            ]
 
     def _fill_banks(self, m: Module, lanes: list[Any]) -> None:
         geometry, port = self._geometry, self.banks

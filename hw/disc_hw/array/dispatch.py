@@ -38,6 +38,7 @@ class Dispatcher(wiring.Component):
     job: Any
     pair: Any
     operand: Any
+    short: Signal
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
@@ -48,6 +49,7 @@ class Dispatcher(wiring.Component):
                 "job": In(job_layout(geometry)),
                 "pair": Out(pair_layout(geometry)),
                 "operand": Out(operand_layout(geometry.width)),
+                "short": Out(job_layout(geometry)["short"].shape),
             }
         )
 
@@ -79,6 +81,7 @@ class Dispatcher(wiring.Component):
         m.d.sync += issued.eq(rank + self.pair.kept)
         m.d.comb += [
             self.operand.eq(job.operand),
+            self.short.eq(job.short),
             self.pair.kept.eq(issuing & remaining.any()),
             self.pair.start.eq(issuing & fresh),
             self.pair.end.eq(issuing & ~after.any()),

@@ -61,7 +61,7 @@ class Feeder(wiring.Component):
                 "running": Out(1),
                 "operands": Out(ports.buffer_read(geometry, Buffer.OPERANDS)),
                 "keys": Out(ports.buffer_read(geometry, Buffer.KEYS)),
-                "masks": Out(ports.buffer_read(geometry, Buffer.MASKS)),
+                **({"masks": Out(ports.buffer_read(geometry, Buffer.MASKS))} if geometry.sparse else {}),
                 "peaks": Out(read_port(layouts.SCORE, geometry.tile_rows)),
                 "block_peaks": Out(write_port(layouts.SCORE, geometry.tile_rows)),
                 "push": Out(1),
@@ -132,9 +132,6 @@ class Feeder(wiring.Component):
             self.operands.part.eq(command.part.operands),
             self.keys.enable.eq(self.start & ~matmul),
             self.keys.part.eq(command.part["keys"]),
-            self.masks.enable.eq(self.issued & ~matmul & instruction.masked),
-            self.masks.part.eq(command.part.masks),
-            self.masks.address.eq(row),
             self.peaks.enable.eq(self.issued & mix),
             self.peaks.address.eq(row),
         ]
@@ -144,7 +141,15 @@ class Feeder(wiring.Component):
         top: Value = (self.peaks.data + fraction) & ~fraction
         m.d.sync += [read.eq(self.issued), self.push.eq(read)]
         kept = Signal(formats.KEY_BLOCK)
-        m.d.comb += kept.eq(Mux(instruction.masked, self.masks.data & self.keys.data, self.keys.data))
+        m.d.comb += kept.eq(self.keys.data)
+        if geometry.sparse:
+            m.d.comb += [
+                self.masks.enable.eq(self.issued & ~matmul & instruction.masked),
+                self.masks.part.eq(command.part.masks),
+                self.masks.address.eq(row),
+            ]
+            with m.If(instruction.masked):
+                m.d.comb += kept.eq(self.masks.data & self.keys.data)
         with m.If(read & ~matmul):
             m.d.sync += [
                 mask.eq(kept[lane :: geometry.lanes]) for lane, mask in enumerate(self.masks_of_lanes)

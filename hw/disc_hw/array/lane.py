@@ -32,6 +32,9 @@ class Lane(wiring.Component):
     """`matmul` and `sliced` take each job as one pair, in step with the other lanes. `score` and `mix`
     queue their jobs, run at the lane's own pace, and queue a `partial` for each.
 
+    Without `sparse`, those come as each cycle's `pair` and the job's operand, and their `products` leave
+    at once; see `lockstep`.
+
     All lanes share the pipeline of a set's `tops`, `planes` and `rows`, which follow the job by the
     latencies named after them.
 
@@ -63,12 +66,22 @@ class Lane(wiring.Component):
     narrow: Signal
     mixed: Signal
     saturated: Signal
+    pair: Any
+    products: Any
+    starts: Signal
+    ends: Signal
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
         depth = layouts.accumulator_depth(geometry)
+        lockstep = {
+            "pair": In(layouts.pair_layout(geometry)),
+            "products": Out(layouts.shares_layout(geometry)),
+            **dict.fromkeys(("starts", "ends"), Out(1)),
+        }
         super().__init__(
             {
+                **({} if geometry.sparse else lockstep),
                 "mode": In(layouts.MODE),
                 "push": In(1),
                 "job": In(layouts.job_layout(geometry)),
@@ -143,17 +156,21 @@ class Lane(wiring.Component):
         return m
 
     def _issue(self, m: Module) -> tuple[Any, Any]:
-        m.submodules.dispatcher = dispatcher = Dispatcher(self._geometry)
         issued: Any = Signal(layouts.pair_layout(self._geometry))
         operand: Any = Signal(operand_layout(self._geometry.width), reset_less=True)
         sparse = self.mode.sparse
-        m.d.comb += [
-            dispatcher.push.eq(self.push & sparse),
-            dispatcher.job.eq(self.job),
-            dispatcher.packed.eq(self.mode.packed),
-        ]
+        if self._geometry.sparse:
+            m.submodules.dispatcher = dispatcher = Dispatcher(self._geometry)
+            m.d.comb += [
+                dispatcher.push.eq(self.push & sparse),
+                dispatcher.job.eq(self.job),
+                dispatcher.packed.eq(self.mode.packed),
+            ]
+            pair, query = dispatcher.pair, dispatcher.operand
+        else:
+            pair, query = self.pair, self.job.operand
         with m.If(sparse):
-            m.d.sync += [issued.eq(dispatcher.pair), operand.eq(dispatcher.operand)]
+            m.d.sync += [issued.eq(pair), operand.eq(query)]
         with m.Else():
             m.d.sync += [
                 issued.eq(0),
@@ -201,10 +218,17 @@ class Lane(wiring.Component):
         m.d.sync += scored_all.eq(~scored.place.mix & scored.end)
         m.d.comb += [
             partials.push.eq(scored_all | (stages[_MIXED].place.mix & stages[_MIXED].end)),
-            partials.pushed.sums.eq(multipliers.sums),
             partials.pushed.peak.eq(peak),
             partials.pushed.total.eq(total),
             partials.pop.eq(self.pop),
             self.has_partial.eq(partials.any),
             self.partial.eq(partials.popped),
         ]
+        if self._geometry.sparse:
+            m.d.comb += partials.pushed.sums.eq(multipliers.sums)
+        else:
+            m.d.comb += [
+                self.products.eq(multipliers.sums),
+                self.starts.eq(mixing.start),
+                self.ends.eq(partials.push),
+            ]

@@ -81,6 +81,7 @@ def job_layout(geometry: Geometry) -> data.StructLayout:
         {
             "operand": operand_layout(geometry.width),
             "mask": geometry.key_slots,
+            "short": 0 if geometry.sparse else geometry.lanes,  # in lockstep, the lanes without the last key
             "place": place_layout(geometry),
         }
     )
@@ -91,12 +92,17 @@ def pair_layout(geometry: Geometry) -> data.StructLayout:
     return data.StructLayout({"kept": 1, "start": 1, "end": 1, "place": place_layout(geometry)})
 
 
+def shares_layout(geometry: Geometry) -> data.ArrayLayout:
+    """One lane's share of a word of P·V."""
+    return data.ArrayLayout(signed(geometry.partial_bits), geometry.width)
+
+
+def reduced_layout(geometry: Geometry, elements: int) -> data.ArrayLayout:
+    """Elements of P·V, summed over the lanes."""
+    return data.ArrayLayout(signed(geometry.partial_bits + exact_log2(geometry.lanes)), elements)
+
+
 def partial_layout(geometry: Geometry) -> data.StructLayout:
-    """One lane's share of a job's result."""
-    return data.StructLayout(
-        {
-            "sums": data.ArrayLayout(signed(geometry.partial_bits), geometry.width),
-            "peak": SCORE,
-            "total": formats.BLOCK_TOTAL_BITS,
-        }
-    )
+    """One lane's share of a job's result. In lockstep, the lanes keep no sums of their own."""
+    sums = {"sums": shares_layout(geometry)} if geometry.sparse else {}
+    return data.StructLayout({**sums, "peak": SCORE, "total": formats.BLOCK_TOTAL_BITS})

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from disc.isa.buffers import PLANES, PRODUCT_BITS, PRODUCT_SHIFT_BITS, Geometry
 from disc.numbers.formats import GROUP, GROUP_EXPONENT_BITS, SLICE_BITS
-from disc_hw.array.layouts import PLANE, SUM, partial_layout, planes
+from disc_hw.array.layouts import PLANE, SUM, planes, shares_layout
 from disc_hw.parts.pipeline import register, wire
 from disc_hw.parts.trees import tree
 from disc_hw.ports import operand_layout
@@ -20,7 +20,8 @@ _PLANE_SUM = range(-3 * 128 * GROUP, 3 * 128 * GROUP)
 class Multipliers(wiring.Component):
     """`weights` times `operand`, summed into `dots`; or, with `mix`, times `probability`, into `sums`.
 
-    `sums` has an accumulator for each multiplier, which `start` clears and `kept` adds to.
+    `sums` has an accumulator for each multiplier, which `start` clears and `kept` adds to. Without
+    `sparse` it has the products themselves, a cycle sooner.
 
     With slicing, a multiplier is four planes of 2×8 bits. Normally they make one product, and all
     `dots` are equal. If `sliced`, each plane has a slice of its own, and `dots` has a sum for each
@@ -58,7 +59,7 @@ class Multipliers(wiring.Component):
                 "tops": In(PLANES),
                 "planes": In(data.ArrayLayout(PLANE, PLANES)),
                 "dots": Out(SUM).array(planes(geometry)),
-                "sums": Out(partial_layout(geometry)["sums"].shape),
+                "sums": Out(shares_layout(geometry)),
             }
         )
 
@@ -99,9 +100,13 @@ class Multipliers(wiring.Component):
             )
 
             for index, product in enumerate(products, group * GROUP):
+                share = product << shift[:PRODUCT_SHIFT_BITS]
+                if not self._geometry.sparse:
+                    m.d.comb += self.sums[index].eq(Mux(mixed & kept, share, 0))
+                    continue
                 total = Signal(signed(self._geometry.partial_bits), name=f"sum_{index}", reset_less=True)
                 with m.If(mixed & kept):
-                    m.d.sync += total.eq(Mux(start, 0, total) + (product << shift[:PRODUCT_SHIFT_BITS]))
+                    m.d.sync += total.eq(Mux(start, 0, total) + share)
                 with m.Elif(mixed & start):
                     m.d.sync += total.eq(0)
                 m.d.comb += self.sums[index].eq(total)

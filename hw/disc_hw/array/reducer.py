@@ -1,11 +1,10 @@
 """The second reduction: across the lanes, once all of them have finished a job."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
-from amaranth import Array, Module, Mux, Signal, Value, signed
-from amaranth.lib import data, wiring
+from amaranth import Array, Module, Mux, Signal, Value
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.isa import instructions as isa
@@ -26,10 +25,26 @@ def piece_width(geometry: Geometry) -> int:
 
 
 def sums_port(geometry: Geometry) -> wiring.Signature:
-    element = signed(geometry.partial_bits + geometry.lanes.bit_length() - 1)
-    return write_port(
-        data.ArrayLayout(element, piece_width(geometry)), geometry.tile // piece_width(geometry)
-    )
+    size = piece_width(geometry)
+    return write_port(layouts.reduced_layout(geometry, size), geometry.tile // size)
+
+
+def levels(geometry: Geometry) -> int:
+    """The latency of `across_lanes`."""
+    return math.ceil(math.log2(geometry.lanes) / math.log2(_FAN_IN))
+
+
+def across_lanes(m: Module, values: list[Any], name: str, enable: Any = None, *combine: Any) -> Any:
+    """The sum of a value from each lane, or what `combine` makes of them."""
+    level = 0
+    while len(values) > 1:
+        sets = (values[first : first + _FAN_IN] for first in range(0, len(values), _FAN_IN))
+        values = [
+            register(m, tree(each, *combine), f"{name}_{level}_{n}", None if level else enable)
+            for n, each in enumerate(sets)
+        ]
+        level += 1
+    return values[0]
 
 
 class Reducer(wiring.Component):
@@ -52,6 +67,7 @@ class Reducer(wiring.Component):
     available: Signal
     pop: Signal
     partials: Any
+    shared_sums: Any
     peaks: Any
     totals: Any
     sums: Any
@@ -59,7 +75,7 @@ class Reducer(wiring.Component):
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
         self._pieces = geometry.width // piece_width(geometry)
-        self._levels = math.ceil(math.log2(geometry.lanes) / math.log2(_FAN_IN))
+        self._levels = levels(geometry)
         self.latency = self._pieces + self._levels
         super().__init__(
             {
@@ -73,6 +89,7 @@ class Reducer(wiring.Component):
                 "available": In(1),
                 "pop": Out(1),
                 "partials": In(layouts.partial_layout(geometry)).array(geometry.lanes),
+                "shared_sums": In(layouts.reduced_layout(geometry, 0 if geometry.sparse else geometry.width)),
                 "peaks": Out(write_port(layouts.SCORE, geometry.tile_rows)),
                 "totals": Out(write_port(formats.BLOCK_TOTAL_BITS, geometry.tile_rows)),
                 "sums": Out(sums_port(geometry)),
@@ -116,37 +133,32 @@ class Reducer(wiring.Component):
         with m.If(self.start):
             m.d.sync += self.waiting.eq(1)
 
-        def across_lanes(values: list[Any], name: str, enable: Any, *combine: Callable[..., Any]) -> Any:
-            for level in range(self._levels):
-                sets = (values[first : first + _FAN_IN] for first in range(0, len(values), _FAN_IN))
-                values = [
-                    register(m, tree(each, *combine), f"{name}_{level}_{n}", enable if level == 0 else None)
-                    for n, each in enumerate(sets)
-                ]
-            return values[0]
+        def later(value: Any, name: str) -> Any:
+            return delay(m, value, self._levels, name, reset=True)
 
-        def in_piece(partial: Any, element: int) -> Any:
-            choices = [partial.sums[first + element] for first in range(0, pieces * size, size)]
+        def in_piece(word: Any, piece: Any, element: int) -> Any:
+            choices = [word[first + element] for first in range(0, pieces * size, size)]
             return Value.cast(Array(choices)[piece]) if pieces > 1 else choices[0]
 
         mixing = Signal()
         m.d.comb += mixing.eq(valid & mix)
-        for element in range(size):
-            shares = [in_piece(partial, element) for partial in self.partials]
-            m.d.comb += self.sums.data[element].eq(across_lanes(shares, f"sum_{element}", mixing))
-
-        def later(value: Any, name: str) -> Any:
-            return delay(m, value, self._levels, name, reset=True)
+        if self._geometry.sparse:
+            shares = ([in_piece(each.sums, piece, n) for each in self.partials] for n in range(size))
+            sums = [across_lanes(m, each, f"sum_{n}", mixing) for n, each in enumerate(shares)]
+        else:
+            reduced_piece = later(piece, "piece")
+            sums = [in_piece(self.shared_sums, reduced_piece, n) for n in range(size)]
+        m.d.comb += [port.eq(each) for port, each in zip(self.sums.data, sums, strict=True)]
 
         scored, mixed = later(valid & ~mix & last_chunk, "scored"), later(mixing, "mixed")
         reduced_row = later(row, "row")
         m.d.comb += [
             self.peaks.enable.eq(scored),
             self.peaks.address.eq(reduced_row),
-            self.peaks.data.eq(across_lanes([p.peak for p in self.partials], "peak", valid, larger)),
+            self.peaks.data.eq(across_lanes(m, [p.peak for p in self.partials], "peak", valid, larger)),
             self.totals.enable.eq(mixed),
             self.totals.address.eq(reduced_row),
-            self.totals.data.eq(across_lanes([p.total for p in self.partials], "total", mixing)),
+            self.totals.data.eq(across_lanes(m, [p.total for p in self.partials], "total", mixing)),
             self.sums.enable.eq(mixed),
             self.sums.address.eq(later(row_start + chunk_start + piece, "address")),
             self.part.eq(later(command.part.results, "part")),

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from disc.isa import instructions as isa
 from disc.isa.buffers import Buffer, Geometry
+from disc.isa.hashes import HASHES
 from disc_hw import ports
 
 
@@ -20,14 +21,17 @@ def claim_layout(geometry: Geometry) -> data.StructLayout:
 class Renamer(wiring.Component):
     """A write takes a buffer's next part; a read gets the newest, or for the banks the one `age` before.
 
-    Latency: `parts` and `claim` follow a cycle with `rename`. Throughput: 1 a cycle.
-    Back-pressure: none.
+    `lacking` says that the instruction's fields ask for a buffer or a hash that the device has not.
+
+    Latency: `parts`, `claim` and `lacking` follow a cycle with `rename`.
+    Throughput: 1 a cycle. Back-pressure: none.
     """
 
     rename: Signal
     instruction: Signal
     parts: Any
     claim: Any
+    lacking: Signal
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
@@ -37,6 +41,7 @@ class Renamer(wiring.Component):
                 "instruction": In(isa.INSTRUCTION_BITS),
                 "parts": Out(ports.part_layout(geometry)),
                 "claim": Out(claim_layout(geometry)),
+                "lacking": Out(1),
             }
         )
 
@@ -71,4 +76,8 @@ class Renamer(wiring.Component):
                 reads.append((uses(buffer, "reads", whole=False) << part)[:count] | whole)
                 writes.append((uses(buffer, "writes") << part)[:count])
             m.d.sync += [self.claim.reads.eq(Cat(reads)), self.claim.writes.eq(Cat(writes))]
+            absent = [uses(buffer, "reads") for buffer in Buffer if buffer not in self._geometry.buffers]
+            load, names = views[isa.Unit.LOAD], HASHES if self._geometry.sparse else ["modulo"]
+            known = load.hash.matches(*map(list(HASHES).index, names))
+            m.d.sync += self.lacking.eq(Cat(absent).any() | ports.is_any(load, isa.LOAD_HASHED) & ~known)
         return m

@@ -133,9 +133,10 @@ class Sequencer(wiring.Component):
                     proceed()
                     with m.If(a < b):
                         m.d.sync += self.position.eq(scalar.constant)
-                with m.Case(isa.COUNT.opcode), m.If(~self.waiting[list(Unit).index(Unit.VECTOR)]):
-                    m.d.comb += [write.eq(1), result.eq(self.count)]
-                    proceed()
+                if self._geometry.sparse:
+                    with m.Case(isa.COUNT.opcode), m.If(~self.waiting[list(Unit).index(Unit.VECTOR)]):
+                        m.d.comb += [write.eq(1), result.eq(self.count)]
+                        proceed()
                 with m.Case(isa.BARRIER.opcode):
                     m.d.comb += barrier.eq(1)
                     proceed()
@@ -145,7 +146,7 @@ class Sequencer(wiring.Component):
                         with m.If(cache.hit):
                             m.next = "look_up"
                 with m.Default():
-                    with m.If(~queued | (a == 0) | a[isa.ROW_COUNT_BITS :].any()):
+                    with m.If(~queued | renamer.lacking | (a == 0) | a[isa.ROW_COUNT_BITS :].any()):
                         refuse()
                     with m.Elif(~full):
                         m.d.comb += push.eq(1)

@@ -83,6 +83,7 @@ class Loader(wiring.Component):
                 "fetch": In(stream.Signature(FETCH)),
                 "fetched_valid": Out(1),
                 "fetched": Out(isa.INSTRUCTION_BITS),
+                "indices": Out(ports.buffer_write(geometry, Buffer.INDICES)),  # idle without `sparse`
                 **{
                     buffer.value: Out(ports.buffer_write(geometry, buffer))
                     for buffer in self._targets.values()
@@ -200,6 +201,7 @@ class Loader(wiring.Component):
         place(hashes.modulo, row.shift_left(exact_log2(self._config.geometry.weight_batch)))
         with m.If(ports.is_any(tag, isa.LOAD_HASHED)), m.Switch(tag.hash):
             for number, hash_ in enumerate(hashes.HASHES.values()):
-                with m.Case(number):
-                    place(hash_, row)
+                if self._config.sparse or hash_ is hashes.modulo:
+                    with m.Case(number):
+                        place(hash_, row)
         return register(m, first_slot, "first_slot_held") + slot

@@ -11,7 +11,7 @@ from disc.config import Config
 from disc_hw import axi
 from disc_hw.dma.cutter import BeatRing, Cutter, in_bits, span_layout, to_span
 from disc_hw.dma.fifo import Fifo
-from disc_hw.dma.requester import Requester
+from disc_hw.dma.requester import place_requester
 from disc_hw.dma.rows import row_layout
 from disc_hw.parts.pipeline import register
 
@@ -44,12 +44,11 @@ class Reader(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         ring, bus = self._ring, self.bus
-        m.submodules.requester = requester = Requester(self._config)
+        requester = place_requester(m, self._config, self.rows.payload, bus, "ar")
         m.submodules.awaited = awaited = Fifo(span_layout(ring, self._tag), self._config.bursts)
         m.submodules.cutter = cutter = Cutter(ring, self._tag)
         arrival = bus.rvalid & bus.rready
 
-        requester.connect(m, self.rows.payload, bus, "ar")
         wiring.connect(m, awaited.o, cutter.i)
         m.d.comb += [
             self.rows.ready.eq(requester.i.ready & awaited.i.ready),

@@ -1,3 +1,4 @@
+# amaranth: UnusedElaboratable=no
 """Rows as AXI bursts."""
 
 from typing import Any
@@ -11,6 +12,7 @@ from disc.config import Config
 from disc.isa.instructions import ADDRESS_BITS
 from disc_hw import axi
 from disc_hw.dma.rows import ROW_BYTES_BITS
+from disc_hw.parts.library import Copy
 
 _NORMAL_MEMORY = 0b0011  # bufferable and modifiable, as vendors' interconnects expect
 
@@ -93,21 +95,24 @@ class Requester(wiring.Component):
             ]
         return m
 
-    def connect(self, m: Module, row: Any, bus: Any, channel: str) -> None:
-        """Take the payload of `i` from a `row_layout`, and drive the channel "ar" or "aw" of `bus`."""
-        taken: Any = self.i.payload
-        request: Any = self.request.payload
-        fields = {
-            "valid": self.request.valid,
-            "addr": request.address,
-            "len": request.length,
-            "size": exact_log2(self._config.bus_bytes),
-            "burst": axi.INCREMENTING,
-            "cache": _NORMAL_MEMORY,
-            "id": 0,
-            "lock": 0,
-            "prot": 0,
-        }
-        m.d.comb += [getattr(bus, channel + name).eq(value) for name, value in fields.items()]
-        m.d.comb += self.request.ready.eq(getattr(bus, f"{channel}ready"))
-        m.d.comb += [taken.address.eq(row.address), taken.bytes.eq(row.bytes), taken.last.eq(row.last)]
+
+def place_requester(m: Module, config: Config, row: Any, bus: Any, channel: str) -> Any:
+    """A `Requester` that takes the payload of `i` from a `row_layout`, and drives "ar" or "aw" of `bus`."""
+    requester: Any = Copy("disc_dma_requester", Requester(config))
+    m.submodules.requester = requester
+    taken, request = requester.i.payload, requester.request
+    fields = {
+        "valid": request.valid,
+        "addr": request.payload.address,
+        "len": request.payload.length,
+        "size": exact_log2(config.bus_bytes),
+        "burst": axi.INCREMENTING,
+        "cache": _NORMAL_MEMORY,
+        "id": 0,
+        "lock": 0,
+        "prot": 0,
+    }
+    m.d.comb += [getattr(bus, channel + name).eq(value) for name, value in fields.items()]
+    m.d.comb += request.ready.eq(getattr(bus, f"{channel}ready"))
+    m.d.comb += [taken.address.eq(row.address), taken.bytes.eq(row.bytes), taken.last.eq(row.last)]
+    return requester

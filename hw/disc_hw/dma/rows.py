@@ -9,10 +9,10 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.isa import instructions as isa
-from disc.isa.buffers import INDEX_BITS, Buffer, Geometry
+from disc.isa.buffers import Buffer, Geometry
 from disc.isa.instructions import Instruction, Unit
 from disc_hw import ports
-from disc_hw.buffer import BufferMemory
+from disc_hw.buffer import buffer_memory
 from disc_hw.parts.pipeline import delay, register
 
 ROW_BYTES_BITS = isa.UNIT_FIELDS[Unit.LOAD]["row_bytes"]
@@ -78,8 +78,6 @@ class Rows(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.indices = indices = BufferMemory(self._geometry, Buffer.INDICES)
-        wiring.connect(m, wiring.flipped(self.indices), indices.write)
         command: Any = self.command.payload
         instruction = command.instruction
         advance = Signal()
@@ -89,9 +87,6 @@ class Rows(wiring.Component):
             advance.eq(self.o.ready | ~self.o.valid),
             last.eq(row + 1 >= command.rows),
             self.command.ready.eq(advance & last),
-            indices.read.enable.eq(advance & self.command.valid & instruction.indexed),
-            indices.read.part.eq(command.part.indices),
-            indices.read.address.eq(row),
         ]
         with m.If(advance & self.command.valid):
             m.d.sync += row.eq(Mux(last, 0, row + 1))
@@ -106,9 +101,17 @@ class Rows(wiring.Component):
             with m.If(advance):
                 return delay(m, value, cycles, name, reset=reset)
 
-        indexed = later(instruction.indexed, 1, "indexed")
-        number = register(m, Mux(indexed, indices.read.data, later(row, 1, "row")), "number", advance)
-        distance = number[:INDEX_BITS] * later(instruction.stride, 2, "stride")
+        number = later(row, 1, "row")
+        if self._geometry.sparse:
+            m.submodules.indices = indices = buffer_memory(self._geometry, Buffer.INDICES)
+            wiring.connect(m, wiring.flipped(self.indices), indices.write)
+            m.d.comb += [
+                indices.read.enable.eq(advance & self.command.valid & instruction.indexed),
+                indices.read.part.eq(command.part.indices),
+                indices.read.address.eq(row),
+            ]
+            number = Mux(later(instruction.indexed, 1, "indexed"), indices.read.data, number)
+        distance = register(m, number, "number", advance) * later(instruction.stride, 2, "stride")
         first = later((command.address + self.base)[: isa.ADDRESS_BITS], 3, "first")
         address = (first + register(m, distance, "distance", advance))[: isa.ADDRESS_BITS]
         row_bytes = instruction.row_bytes | (instruction.row_bytes == 0)

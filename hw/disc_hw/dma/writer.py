@@ -11,7 +11,7 @@ from disc.config import Config
 from disc_hw import axi
 from disc_hw.dma.cutter import BeatRing, Cutter, in_bits, to_span
 from disc_hw.dma.fifo import Fifo
-from disc_hw.dma.requester import BURST, Requester
+from disc_hw.dma.requester import BURST, place_requester
 from disc_hw.dma.rows import row_layout
 from disc_hw.parts.pipeline import delay, register
 
@@ -57,14 +57,13 @@ class Writer(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         bus = self.bus
-        m.submodules.requester = requester = Requester(self._config)
+        requester = place_requester(m, self._config, self.rows.payload, bus, "aw")
         m.submodules.cutter = cutter = Cutter(self._ring, self._tag)
         m.submodules.unsent = unsent = Fifo(BURST["length"].shape, _BURSTS_AHEAD)
         m.submodules.unanswered = unanswered = Fifo(BURST["last"].shape, self._config.bursts)
         burst: Any = requester.bursts.payload
         answer = bus.bvalid & bus.bready
 
-        requester.connect(m, self.rows.payload, bus, "aw")
         m.d.comb += [
             self.rows.ready.eq(requester.i.ready & cutter.i.ready),
             requester.i.valid.eq(self.rows.valid & cutter.i.ready),

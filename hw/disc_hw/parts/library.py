@@ -6,9 +6,12 @@ Amaranth writes out every submodule separately. A `Copy` is an instance of a def
 
 from typing import Any
 
-from amaranth import ClockSignal, Instance, ResetSignal, Value
+from amaranth import ClockSignal, Fragment, Instance, ResetSignal, Value
 from amaranth.back import verilog
+from amaranth.hdl._ir import PortDirection
 from amaranth.lib import wiring
+
+from disc_hw.parts.tidying import tidy_modules
 
 
 class Library:
@@ -17,11 +20,27 @@ class Library:
     def __init__(self) -> None:
         self.sources: dict[str, str] = {}
 
-    def define(self, name: str, component: wiring.Component, ports: Any = None) -> None:
-        if name not in self.sources:
-            self.sources[name] = verilog.convert(
-                component, name=name, platform=self, ports=ports, emit_src=False, strip_internal_attrs=True
-            )
+    def define(self, name: str, component: wiring.Component, separator: str = "__") -> None:
+        """`separator` joins the parts of a port's name."""
+        if name in self.sources:
+            return
+        ports: Any = [
+            (port, value, PortDirection.Input if is_input else PortDirection.Output)
+            for is_input, port, value in flat_ports(component, separator)
+        ]
+        fragment: Any = Fragment.get(component, self)
+        text = verilog.convert(fragment, name=name, ports=ports, emit_src=False, strip_internal_attrs=True)
+        modules = tidy_modules(text, name, fragment)
+        assert not modules.keys() & self.sources.keys(), "two modules have one name"
+        self.sources |= modules
+
+
+def flat_ports(interface: Any, separator: str) -> list[tuple[bool, str, Value]]:
+    """For each port, whether it is an input, its name in Verilog, and its value."""
+    return [
+        (member.flow == wiring.In, separator.join(map(str, path)), Value.cast(value))
+        for path, member, value in interface.signature.flatten(interface)
+    ]
 
 
 class Copy(wiring.Component):
@@ -34,8 +53,5 @@ class Copy(wiring.Component):
 
     def elaborate(self, platform: Library) -> Instance:
         platform.define(self._name, self._definition)
-        ports = [
-            ("i" if member.flow == wiring.In else "o", "__".join(map(str, path)), Value.cast(value))
-            for path, member, value in self.signature.flatten(self)
-        ]
+        ports = [("i" if is_input else "o", name, value) for is_input, name, value in flat_ports(self, "__")]
         return Instance(self._name, ("i", "clk", ClockSignal()), ("i", "rst", ResetSignal()), *ports)

@@ -1,33 +1,39 @@
+# amaranth: UnusedElaboratable=no
 """Multiplication and addition. Any code whose exponent field is 0 counts as zero."""
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
+from typing import Any
+
+from amaranth import Cat, Const, Elaboratable, EnableInserter, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.numbers.formats import EXPONENT_BIAS, EXPONENT_BITS, MAX_DECAY, REAL_BITS
+from disc_hw.parts.library import Copy
 from disc_hw.parts.pipeline import register, wire
 from disc_hw.reals import codes
 from disc_hw.reals.codes import EXPONENT_OFFSET, SIGNIFICAND_BITS, UNROUNDED_BITS
+
+_PORTS = {"enable": In(1), "a": In(REAL_BITS), "b": In(REAL_BITS), "o": Out(REAL_BITS)}
 
 
 class Multiplier(wiring.Component):
     """a × b / 2**decay, rounded once.
 
-    Latency: 2 cycles. Throughput: 1 a cycle. Back-pressure: none. Twin: `golden.vector.multiply`.
+    Latency: 2 cycles. Throughput: 1 a cycle. Back-pressure: it holds while `enable` is low.
+    Twin: `golden.vector.multiply`.
     """
 
     LATENCY = 2
+    enable: Signal
     a: Signal
     b: Signal
     decay: Signal
     o: Signal
 
     def __init__(self) -> None:
-        super().__init__(
-            {"a": In(REAL_BITS), "b": In(REAL_BITS), "decay": In(range(MAX_DECAY + 1)), "o": Out(REAL_BITS)}
-        )
+        super().__init__({**_PORTS, "decay": In(range(MAX_DECAY + 1))})
 
-    def elaborate(self, platform: object) -> Module:
+    def elaborate(self, platform: object) -> Elaboratable:
         m = Module()
         a, b = codes.exponent(self.a), codes.exponent(self.b)
         undecayed = wire(m, a + b + (EXPONENT_OFFSET - EXPONENT_BIAS), "undecayed")
@@ -39,16 +45,18 @@ class Multiplier(wiring.Component):
         carry = product[-1]
         unrounded = product[-UNROUNDED_BITS - 1 :] >> carry
         m.d.comb += self.o.eq(register(m, codes.rounded(m, negative, exponent + carry, unrounded), "real"))
-        return m
+        return EnableInserter(self.enable)(m)
 
 
 class Adder(wiring.Component):
     """a + b.
 
-    Latency: 3 cycles. Throughput: 1 a cycle. Back-pressure: none. Twin: `golden.vector.add`.
+    Latency: 3 cycles. Throughput: 1 a cycle. Back-pressure: it holds while `enable` is low.
+    Twin: `golden.vector.add`.
     """
 
     LATENCY = 3
+    enable: Signal
     a: Signal
     b: Signal
     o: Signal
@@ -58,9 +66,9 @@ class Adder(wiring.Component):
     _SUM_BITS = 1 + SIGNIFICAND_BITS + _GUARD_BITS
 
     def __init__(self) -> None:
-        super().__init__({"a": In(REAL_BITS), "b": In(REAL_BITS), "o": Out(REAL_BITS)})
+        super().__init__(_PORTS)
 
-    def elaborate(self, platform: object) -> Module:
+    def elaborate(self, platform: object) -> Elaboratable:
         m = Module()
         # Two multiplexers would become a branch that the simulating processor cannot predict.
         swap = wire(m, Mux(codes.magnitude(self.a) < codes.magnitude(self.b), self.a ^ self.b, 0), "swap")
@@ -79,7 +87,7 @@ class Adder(wiring.Component):
         exponent = (codes.exponent(leading) + (EXPONENT_OFFSET + 1) - zeros)[: EXPONENT_BITS + 2]
         real = codes.rounded(m, codes.sign(leading), exponent, normal[-UNROUNDED_BITS:])
         m.d.comb += self.o.eq(register(m, Mux(total == 0, 0, real), "real"))
-        return m
+        return EnableInserter(self.enable)(m)
 
 
 def _normalise(m: Module, value: Value) -> tuple[Value, Value]:
@@ -94,15 +102,20 @@ def _normalise(m: Module, value: Value) -> tuple[Value, Value]:
     return (value << rest)[:bits], Cat(rest, *places)
 
 
-def multiply(m: Module, a: Value, b: Value, name: str, decay: Value | int = 0) -> Value:
-    """Place a `Multiplier`, and give its output."""
-    m.submodules[name] = unit = Multiplier()
-    m.d.comb += [unit.a.eq(a), unit.b.eq(b), unit.decay.eq(decay)]
-    return unit.o
+class Arithmetic:
+    """Places operators in a module, and gives their outputs. They hold while `enable` is low."""
 
+    def __init__(self, m: Module, enable: Value | int = 1) -> None:
+        self._m, self._enable = m, enable
 
-def add(m: Module, a: Value, b: Value, name: str) -> Value:
-    """Place an `Adder`, and give its output."""
-    m.submodules[name] = unit = Adder()
-    m.d.comb += [unit.a.eq(a), unit.b.eq(b)]
-    return unit.o
+    def multiply(self, a: Value, b: Value, name: str, decay: Value | int = 0) -> Value:
+        return self._place(name, Copy("disc_real_multiplier", Multiplier()), a=a, b=b, decay=decay)
+
+    def add(self, a: Value, b: Value, name: str) -> Value:
+        return self._place(name, Copy("disc_real_adder", Adder()), a=a, b=b)
+
+    def _place(self, name: str, unit: Any, **inputs: Value | int) -> Value:
+        self._m.submodules[name] = unit
+        self._m.d.comb += unit.enable.eq(self._enable)
+        self._m.d.comb += [getattr(unit, port).eq(value) for port, value in inputs.items()]
+        return unit.o

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from disc.numbers import tables
 from disc.numbers.formats import EXPONENT_BIAS, EXPONENT_BITS, MAX_DECAY, REAL_BITS, encode_reals
 from disc_hw.parts.pipeline import delay
-from disc_hw.reals import Adder, Multiplier, add, codes, multiply
+from disc_hw.reals import Adder, Arithmetic, Multiplier, codes
 from disc_hw.vector.words import LOOKUP_LATENCY, look_up
 
 _AFFINE_LATENCY = Multiplier.LATENCY + Adder.LATENCY
@@ -51,16 +51,17 @@ class Element(wiring.Component):
 
     def elaborate(self, platform: object) -> Elaboratable:
         m = Module()
-        scaled = multiply(m, self.value, self.scale, "scale_multiplier", self.decay)
-        biased = add(m, scaled, delay(m, self.bias, Multiplier.LATENCY, "bias"), "bias_adder")
+        reals = Arithmetic(m, self.enable)
+        scaled = reals.multiply(self.value, self.scale, "scale_multiplier", self.decay)
+        biased = reals.add(scaled, delay(m, self.bias, Multiplier.LATENCY, "bias"), "bias_adder")
 
         entry = Mux(self.gelu, _gelu_entry(biased), _LAST_STEP)
         gate = look_up(m, encode_reals(tables.GELU_GATE), entry, "gates")
-        gated = multiply(m, delay(m, biased, LOOKUP_LATENCY, "biased"), gate, "gate_multiplier")
+        gated = reals.multiply(delay(m, biased, LOOKUP_LATENCY, "biased"), gate, "gate_multiplier")
 
-        product = multiply(m, gated, self.factor, "factor_multiplier")
+        product = reals.multiply(gated, self.factor, "factor_multiplier")
         offset = delay(m, self.offset, Multiplier.LATENCY, "offset")
-        m.d.comb += self.o.eq(add(m, product, offset, "offset_adder"))
+        m.d.comb += self.o.eq(reals.add(product, offset, "offset_adder"))
         return EnableInserter(self.enable)(m)
 
 

@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value, signed, unsigned
+from amaranth import Cat, Elaboratable, EnableInserter, Module, Mux, Signal, Value, signed, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -13,7 +13,7 @@ from disc.numbers.formats import GROUP, NORM_COUNT_SHIFT, NORM_UNIT_SHIFT, REAL_
 from disc_hw.parts.pipeline import delay, register
 from disc_hw.parts.ram import Ram, read_port
 from disc_hw.parts.trees import tree
-from disc_hw.reals import Adder, FromInteger, Multiplier, add, codes, from_integer, multiply
+from disc_hw.reals import Adder, Arithmetic, FromInteger, Multiplier, codes, from_integer
 from disc_hw.vector.accumulator import RowAccumulator
 from disc_hw.vector.quantiser import GROUP_LAYOUT
 from disc_hw.vector.walker import position_layout
@@ -95,12 +95,13 @@ def _group_sums(m: Module, group: Any, live: Value) -> tuple[Value, Value]:
 class NormFactors(wiring.Component):
     """Turns a row's moments into its scale and bias, and keeps them. The three constants hold throughout.
 
-    Latency: 18 cycles to the write. Throughput: 1 row a cycle. Back-pressure: none.
+    Latency: 18 cycles to the write. Throughput: 1 row a cycle. Back-pressure: it holds while `enable` is low.
     Twin: `golden.vector.norm_factors`.
     """
 
     _ROOT_AFTER_MEAN = Multiplier.LATENCY + 2 * Adder.LATENCY + LOOKUP_LATENCY + 1
     LATENCY = FromInteger.LATENCY + Multiplier.LATENCY + _ROOT_AFTER_MEAN + Multiplier.LATENCY
+    enable: Signal
     valid: Signal
     row: Signal
     total: Signal
@@ -114,7 +115,7 @@ class NormFactors(wiring.Component):
         self._rows = geometry.tile_rows
         super().__init__(
             {
-                "valid": In(1),
+                **dict.fromkeys(("enable", "valid"), In(1)),
                 "row": In(range(geometry.tile_rows)),
                 "total": In(_TOTAL),
                 "squares": In(_SQUARES),
@@ -123,17 +124,18 @@ class NormFactors(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: object) -> Module:
+    def elaborate(self, platform: object) -> Elaboratable:
         m = Module()
+        reals = Arithmetic(m, self.enable)
         total = from_integer(m, self.total, NORM_UNIT_SHIFT + NORM_COUNT_SHIFT, "real_total")
         squares = from_integer(m, self.squares, 2 * NORM_UNIT_SHIFT + NORM_COUNT_SHIFT, "real_squares")
-        mean = multiply(m, total, self.inverse_width, "mean")
-        mean_square = multiply(m, squares, self.inverse_width, "mean_square")
+        mean = reals.multiply(total, self.inverse_width, "mean")
+        mean_square = reals.multiply(squares, self.inverse_width, "mean_square")
 
-        square_mean = multiply(m, mean, mean, "square_mean")
+        square_mean = reals.multiply(mean, mean, "square_mean")
         mean_square = delay(m, mean_square, Multiplier.LATENCY, "mean_square")
-        spread = add(m, mean_square, codes.negated(square_mean), "spread")
-        variance = add(m, Mux(codes.sign(spread), 0, spread), self.epsilon, "variance")
+        spread = reals.add(mean_square, codes.negated(square_mean), "spread")
+        variance = reals.add(Mux(codes.sign(spread), 0, spread), self.epsilon, "variance")
         inverse_root = _inverse_root(m, variance)
 
         unit = register(m, codes.scaled(m, self.scale, -NORM_UNIT_SHIFT), "unit")
@@ -143,10 +145,10 @@ class NormFactors(wiring.Component):
         m.d.comb += [
             kept.write.enable.eq(delay(m, self.valid, self.LATENCY, "valid", reset=True)),
             kept.write.address.eq(delay(m, self.row, self.LATENCY, "row")),
-            kept.write.data.scale.eq(multiply(m, inverse_root, unit, "row_scale")),
-            kept.write.data.bias.eq(multiply(m, codes.negated(mean), inverse_root, "row_bias")),
+            kept.write.data.scale.eq(reals.multiply(inverse_root, unit, "row_scale")),
+            kept.write.data.bias.eq(reals.multiply(codes.negated(mean), inverse_root, "row_bias")),
         ]
-        return m
+        return EnableInserter(self.enable)(m)
 
 
 def _inverse_root(m: Module, real: Value) -> Value:

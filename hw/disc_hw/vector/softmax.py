@@ -48,7 +48,7 @@ class Weigher(wiring.Component):
     gains: Any
 
     def __init__(self, geometry: Geometry) -> None:
-        self._rows = geometry.tile_rows
+        self._rows, self._sparse = geometry.tile_rows, geometry.sparse
         super().__init__(
             {
                 "valid": In(1),
@@ -87,7 +87,7 @@ class Weigher(wiring.Component):
         cutoff = Mux(least > peak, peak, Mux(least < NO_SCORE, NO_SCORE, least))
         m.d.comb += [
             self.state.peak.eq(register(m, peak, "final_peak")),
-            self.state.cutoff.eq(register(m, cutoff[: formats.SCORE_BITS], "cutoff")),
+            self.state.cutoff.eq(register(m, cutoff[: formats.SCORE_BITS], "cutoff") if self._sparse else 0),
             self.state.total.eq(delay(m, total, self.LATENCY - _JOINED, "total")),
         ]
         return m

@@ -94,31 +94,27 @@ class VectorUnit(wiring.Component):
         wiring.connect(m, wiring.flipped(self.command), control.command)
         m.d.comb += [self.done.eq(control.done), self.opcode.eq(Mux(control.busy, self._fields.opcode, 0))]
 
-        norm, weigher = NormFactors(self._geometry), Weigher(self._geometry)
-        selector, mask_builder = TokenSelector(self._geometry), MaskBuilder(self._geometry.vector_width)
-        self._place(m, "norm", norm, Route.NORM_FACTORS)
+        m.submodules.norm = norm = NormFactors(self._geometry)
+        m.d.comb += norm.enable.eq(self._makes(Route.NORM_FACTORS))
+        weigher = Weigher(self._geometry)
         self._place(m, "weigher", weigher, Route.STATES)
-        self._place(m, "selector", selector, Route.MARKS, Route.INDICES)
-        self._place(m, "mask_builder", mask_builder, Route.MASKS)
 
         self._read(m, norm, weigher)
         operands = self._choose_operands(m, norm, weigher)
         reals = self._compute(m, operands, weigher)
         groups = self._quantise(m, reals)
         self._measure(m, groups, norm)
-        self._weigh(m, weigher, mask_builder)
-        self._select(m, reals, selector)
-        self._write(
-            m,
-            {
-                Route.REALS: Cat(reals),
-                Route.OPERANDS: Cat(groups),
-                Route.COPIES: operands["value"],
-                Route.STATES: weigher.state,
-                Route.MASKS: mask_builder.mask,
-            },
-            selector,
-        )
+        self._weigh(m, weigher)
+        words = {
+            Route.REALS: Cat(reals),
+            Route.OPERANDS: Cat(groups),
+            Route.COPIES: operands["value"],
+            Route.STATES: weigher.state,
+        }
+        if self._geometry.sparse:
+            self._write(m, words | {Route.MASKS: self._build_masks(m, weigher.past)}, self._select(m, reals))
+        else:
+            self._write(m, words, None)
         return m
 
     def _place(self, m: Module, name: str, part: wiring.Component, *routes: Route) -> None:
@@ -243,7 +239,7 @@ class VectorUnit(wiring.Component):
             norm.epsilon.eq(self._fields.epsilon),
         ]
 
-    def _weigh(self, m: Module, weigher: Weigher, mask_builder: MaskBuilder) -> None:
+    def _weigh(self, m: Module, weigher: Weigher) -> None:
         state = data.View(ports.ROW_STATE_LAYOUT, self.addend.data[: ports.ROW_STATE_LAYOUT.size])
         m.d.comb += [
             weigher.valid.eq(self._valid[FETCHED] & self._makes(Route.STATES)),
@@ -253,11 +249,17 @@ class VectorUnit(wiring.Component):
             weigher.lower.eq(self._fields.octaves),
             weigher.past.eq(state),
             weigher.block.eq(self.block_state.data),
-            mask_builder.scores.eq(self.source.data),
-            mask_builder.cutoff.eq(state.cutoff),
         ]
 
-    def _select(self, m: Module, differences: list[Signal], selector: TokenSelector) -> None:
+    def _build_masks(self, m: Module, state: Any) -> Signal:
+        mask_builder = MaskBuilder(self._geometry.vector_width)
+        self._place(m, "mask_builder", mask_builder, Route.MASKS)
+        m.d.comb += [mask_builder.scores.eq(self.source.data), mask_builder.cutoff.eq(state.cutoff)]
+        return mask_builder.mask
+
+    def _select(self, m: Module, differences: list[Signal]) -> TokenSelector:
+        selector = TokenSelector(self._geometry)
+        self._place(m, "selector", selector, Route.MARKS, Route.INDICES)
         listing = self._makes(Route.INDICES)
         m.d.comb += [port.eq(real) for port, real in zip(selector.differences, differences, strict=True)]
         m.d.comb += [
@@ -271,8 +273,9 @@ class VectorUnit(wiring.Component):
             self.selected.eq(selector.found & self._fields.moved),
             self.count.eq(selector.count),
         ]
+        return selector
 
-    def _write(self, m: Module, words: Mapping[Route, Any], selector: TokenSelector) -> None:
+    def _write(self, m: Module, words: Mapping[Route, Any], selector: TokenSelector | None) -> None:
         out = self.out
         m.d.comb += out.part.eq(self._control.current.part.out)
         with m.Switch(self._recipe.route):
@@ -284,9 +287,10 @@ class VectorUnit(wiring.Component):
                         out.address.eq(self._at[stage].index),
                         out.data.eq(word),
                     ]
-            with m.Case(Route.INDICES):
-                m.d.comb += [
-                    out.enable.eq(selector.found),
-                    out.address.eq(selector.count),
-                    out.data.eq(selector.index),
-                ]
+            if selector:
+                with m.Case(Route.INDICES):
+                    m.d.comb += [
+                        out.enable.eq(selector.found),
+                        out.address.eq(selector.count),
+                        out.data.eq(selector.index),
+                    ]

@@ -11,7 +11,7 @@ from cocotb.triggers import RisingEdge
 
 from disc.golden import vector
 from disc.numbers.formats import MAX_DECAY, REAL_BITS, Floats, decode_reals, encode_reals, to_real
-from disc_hw.reals import Adder, FromInteger, Multiplier, add, from_integer, multiply
+from disc_hw.reals import Adder, Arithmetic, FromInteger, Multiplier, from_integer
 from disc_sim.benches.bench import start
 from disc_sim.benches.real_samples import CORNERS, random_reals
 
@@ -31,8 +31,8 @@ class Operators(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         ports: Any = self
-        m.d.comb += ports.product.eq(multiply(m, ports.a, ports.b, "multiplier", ports.decay))
-        m.d.comb += ports.total.eq(add(m, ports.a, ports.b, "adder"))
+        m.d.comb += ports.product.eq(Arithmetic(m).multiply(ports.a, ports.b, "multiplier", ports.decay))
+        m.d.comb += ports.total.eq(Arithmetic(m).add(ports.a, ports.b, "adder"))
         for name, (bits, shift) in CONVERSIONS.items():
             integer = ports.integer[:bits].as_signed()
             m.d.comb += getattr(self, name).eq(from_integer(m, integer, shift, f"{name}_converter"))

@@ -13,6 +13,7 @@ from disc_sim.harness import top_ports
 
 _WRAPPER = "disc_harness"
 _SOURCES = ("harness.cpp", "axi_memory.h", "stalls.h", "signed.h")
+_SHARED = ("disc_lane", "disc_result_column", "disc_vector_element", "disc_vector_quantiser")
 
 _VERILATOR_FLAGS = ("-O3", "--x-assign", "fast", "--x-initial", "unique", "--no-assert", "-fno-dfg")
 _TRACE_FLAGS = ("--trace", "--trace-max-width", "65536")
@@ -23,7 +24,7 @@ def build_library(design: Mapping[str, str], bus_bits: int, *, traced: bool) -> 
     sources = {name: (Path(__file__).parent / name).read_text() for name in _SOURCES}
     recipe = verilator.Recipe(
         _WRAPPER,
-        {**design, f"{_WRAPPER}.v": _wrapper(bus_bits), "copies.vlt": _share_copies(design), **sources},
+        {**design, f"{_WRAPPER}.v": _wrapper(bus_bits), "copies.vlt": share_copies(design), **sources},
         product="harness.so",
         verilator_flags=_VERILATOR_FLAGS + (_TRACE_FLAGS if traced else ()),
         optimisation=_OPTIMISATION,
@@ -32,20 +33,17 @@ def build_library(design: Mapping[str, str], bus_bits: int, *, traced: bool) -> 
     return verilator.build(recipe)
 
 
-def _share_copies(design: Mapping[str, str]) -> str:
-    """Directives that give each `Copy` one C++ function for all of its instances.
+def share_copies(design: Mapping[str, str]) -> str:
+    """Directives that give each module in _SHARED one C++ function for all of its instances.
 
     Unrolled, the lanes are far larger than a processor's instruction cache. Verilator merges only
     functions that are equal, so it must not specialise them: public ports and `-fno-dfg` see to that.
     """
     lines = ["`verilator_config"]
-    for file_name, text in design.items():
-        name = file_name.removesuffix(".v")
-        module = re.search(rf"^module {name}\(.*?^endmodule", text, re.M | re.S)
-        if name != TOP and module:
-            ports = re.findall(r"^ *(?:input|output) .*?(\w+);$", module[0], re.M)
-            lines.append(f'no_inline -module "{name}"')
-            lines += [f'public_flat_rd -module "{name}" -var "{port}"' for port in ports if port != "clk"]
+    for name in _SHARED:
+        ports = re.findall(r"^ *(?:input|output) .*?(\w+);$", design.get(f"{name}.v", ""), re.M)
+        lines += [f'no_inline -module "{name}"'] * bool(ports)
+        lines += [f'public_flat_rd -module "{name}" -var "{port}"' for port in ports if port != "clk"]
     return "\n".join([*lines, ""])
 
 

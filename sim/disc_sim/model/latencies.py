@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from disc.isa import instructions as isa
 from disc.isa.buffers import Geometry
 from disc.isa.instructions import Instruction
-from disc.numbers.formats import ceil_div
 from disc_hw.array import Array
 from disc_hw.array.dispatch import Dispatcher
 from disc_hw.array.feeder import Feeder
 from disc_hw.array.lane import Lane
-from disc_hw.array.reducer import piece_width
+from disc_hw.array.reducer import levels, piece_width
 from disc_hw.array.results import Results
 from disc_hw.vector.control import LAST_STAGE
 from disc_hw.vector.recipes import Route
@@ -59,13 +58,8 @@ def pop_cycles(geometry: Geometry, mixing: bool) -> int:
 
 def pop_to_peak(geometry: Geometry) -> int:
     """Until a mix may issue the row."""
-    return _levels(geometry) + 2
+    return levels(geometry) + 2
 
 
 def pop_to_done(geometry: Geometry, mixing: bool) -> int:
-    return pop_cycles(geometry, mixing) + _levels(geometry) + Results.LATENCY + 1
-
-
-def _levels(geometry: Geometry) -> int:
-    """The reducer joins four lanes in each."""
-    return ceil_div(geometry.lanes.bit_length() - 1, 2)
+    return pop_cycles(geometry, mixing) + levels(geometry) + Results.LATENCY + 1

@@ -86,6 +86,8 @@ def compile_graph(
 
 def check_switches(graph: Graph, config: Config, steps: Collection[Step]) -> None:
     needs = {
+        ("CTR", "sparse"): any(step.tokens != "all" for step in steps),
+        ("ST", "sparse"): any(step.attention in ("record", "masked") for step in steps),
         ("FMDQ", "slicing"): any(
             isinstance(operator, Linear) and operator.differential for operator in graph.body
         ),

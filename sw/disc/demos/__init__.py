@@ -16,6 +16,9 @@ class Demo:
     calibration_prompts: tuple[str, ...] = ()
 
 
+SAMPLE_TRACE = Path(__file__).parent / "sample_trace.safetensors"
+"""A small part of `demo` at work, for the exported testbench."""
+
 DEMOS = {
     "demo": Demo(Path(__file__).parent / "demo", guidance=2.0),
     "demo-text": Demo(

@@ -65,6 +65,7 @@ class Geometry:
     weight_batch: int
     """Neighbouring banks that a load of weights writes at once."""
     slack: int
+    sparse: bool
     slicing: bool
     sar: bool
     tile: int
@@ -74,13 +75,20 @@ class Geometry:
 
     @staticmethod
     def smallest(
-        lanes: int, width: int, vector_width: int, bus_bytes: int, slack: int, slicing: bool, sar: bool
+        lanes: int,
+        width: int,
+        vector_width: int,
+        bus_bytes: int,
+        slack: int,
+        sparse: bool,
+        slicing: bool,
+        sar: bool,
     ) -> "Geometry":
         """Room for one query's scores against one block of keys, and for one word of each key."""
         # One part of SUMS must hold those scores for SAR, and a row for each plane for slicing.
         tile = max(KEY_BLOCK * (1 + sar), 2 * PLANES * max(lanes, vector_width) * slicing)
-        batch = 2 if bus_bytes >= 2 * width else 1
-        return Geometry(lanes, width, vector_width, batch, slack, slicing, sar, tile, KEY_BLOCK // lanes, 2)
+        batch, words = 2 if bus_bytes >= 2 * width else 1, KEY_BLOCK // lanes
+        return Geometry(lanes, width, vector_width, batch, slack, sparse, slicing, sar, tile, words, 2)
 
     def grown_to(self, memory: int) -> "Geometry":
         """The largest tile that leaves the banks a fair share of `memory`; the banks take the rest."""
@@ -138,6 +146,7 @@ class Geometry:
     def buffers(self) -> list[Buffer]:
         """Those that the device has."""
         absent = {Buffer.PREVIOUS: not self.slicing, Buffer.PEAKS: not self.sar}
+        absent |= dict.fromkeys((Buffer.MASKS, Buffer.INDICES), not self.sparse)
         return [buffer for buffer in Buffer if not absent.get(buffer)]
 
     @property

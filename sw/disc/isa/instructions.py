@@ -19,7 +19,7 @@ ROW_COUNT_BITS = 11
 POSITION_BITS = 24
 QUEUE_DEPTH = 8
 
-Switch = Literal["slicing", "sar"]
+Switch = Literal["sparse", "slicing", "sar"]
 
 
 class Unit(enum.StrEnum):
@@ -164,7 +164,7 @@ HALT = _define(1, "halt", None, "Wait for all queues, then raise the interrupt."
 COMPUTE = _define(2, "compute", None, "`result` = `a` (its low 20 bits) × `factor` + `b` + `constant`.")
 LIMIT = _define(3, "limit", None, "`result` = min(`a` − `b`, `constant`).")
 BRANCH = _define(4, "branch", None, "If `a` < `b`, go to instruction number `constant`.")
-COUNT = _define(5, "count", None, "Wait for the vector queue; `result` = the length of the last `list`.")
+COUNT = _define(5, "count", None, "Wait for the vector queue; `result` = the length of the last `list`.", needs="sparse")
 BARRIER = _define(
     6, "barrier", None, "The next load with `fence` waits for the stores so far, but the last `constant`."
 )
@@ -185,8 +185,8 @@ LOAD_HASHED = _load(
     10, "hashed", Buffer.BANKS, "Keys or values, `slots` = 2^`slot_bits` to a bank, by `hash`."
 )
 LOAD_KEYS = _load(11, "keys", Buffer.KEYS, "One mask: the places in the banks that hold a key.")
-LOAD_MASKS = _load(12, "masks", Buffer.MASKS, "A mask for each query.")
-LOAD_INDICES = _load(13, "indices", Buffer.INDICES, "A token's index for each row.")
+LOAD_MASKS = _load(12, "masks", Buffer.MASKS, "A mask for each query.", "sparse")
+LOAD_INDICES = _load(13, "indices", Buffer.INDICES, "A token's index for each row.", "sparse")
 LOAD_SCALE = _load(14, "scale", Buffer.SCALE, "A real for each column.")
 LOAD_BIAS = _load(15, "bias", Buffer.BIAS, "A real for each column.")
 LOAD_FACTOR = _load(16, "factor", Buffer.FACTOR, "A real for each column.")
@@ -256,8 +256,8 @@ REPLAY = _define(
 )
 
 
-def _vector(opcode: int, name: str, summary: str, *reads: Use | Buffer, out: bool = True) -> Instruction:
-    return _define(opcode, name, Unit.VECTOR, summary, reads, (Buffer.OUT,) if out else ())
+def _vector(opcode: int, name: str, summary: str, *reads: Use | Buffer, out: bool = True, needs: Switch | None = None) -> Instruction:
+    return _define(opcode, name, Unit.VECTOR, summary, reads, (Buffer.OUT,) if out else (), needs)
 
 
 _PAST = Use(Buffer.ADDEND, unless="first")
@@ -325,6 +325,7 @@ THRESHOLD = _vector(
     "A bit for each score in source that reaches its row's cutoff.",
     Buffer.SOURCE,
     Buffer.ADDEND,
+    needs="sparse",
 )
 COMPARE = _vector(
     41,
@@ -333,17 +334,18 @@ COMPARE = _vector(
     Buffer.SOURCE,
     Buffer.ADDEND,
     out=False,
+    needs="sparse",
 )
-LIST = _vector(42, "list", "`address` + the number of each row whose mark equals `moved`, packed.")
+LIST = _vector(42, "list", "`address` + the number of each row whose mark equals `moved`, packed.", needs="sparse")
 
 
-def _store(opcode: int, name: str, summary: str) -> Instruction:
-    return _define(opcode, f"store_{name}", Unit.STORE, summary, (Buffer.OUT, _INDEXED))
+def _store(opcode: int, name: str, summary: str, needs: Switch | None = None) -> Instruction:
+    return _define(opcode, f"store_{name}", Unit.STORE, summary, (Buffer.OUT, _INDEXED), needs=needs)
 
 
 STORE_REALS = _store(48, "reals", "Rows of reals or scores; or a state or an index for each row.")
 STORE_OPERANDS = _store(49, "operands", "Rows of operands.")
-STORE_BITS = _store(50, "bits", "Rows of mask bits.")
+STORE_BITS = _store(50, "bits", "Rows of mask bits.", "sparse")
 STORE_SUMS = _define(
     51,
     "store_sums",

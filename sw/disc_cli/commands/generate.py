@@ -10,13 +10,19 @@ import numpy as np
 from disc.config import load_config
 from disc.errors import UserError
 from disc_cli.drawing import PictureFiles, prepare
-from disc_cli.options import device_options
+from disc_cli.options import HOST_BACKENDS, device_options
 from disc_cli.tables import print_figures
 
 
 def run(options: Namespace) -> int:
-    config, device = load_config(options.config), device_options(options, options.backend == "rtl")
-    if options.check and options.backend != "rtl":
+    on_board = options.backend == "board"
+    config = load_config(options.config or ("fpga" if on_board else "small"))
+    device = replace(device_options(options, options.backend == "rtl"), port=options.port)
+    if on_board and not options.port:
+        raise UserError("the board backend needs its serial port; add --port, such as /dev/ttyUSB0")
+    if options.port and not on_board:
+        raise UserError("--port names a board's serial port; add --backend board")
+    if options.check and options.backend in HOST_BACKENDS:
         raise UserError("--check compares the RTL with golden; add --backend rtl")
     if options.timeline:
         if options.backend != "rtl":

@@ -1,0 +1,27 @@
+"""`disc compile`."""
+
+from argparse import Namespace
+
+from disc.config import load_config
+from disc.errors import UserError
+from disc_cli.drawing import prepare
+from disc_cli.outputs import check_writable, write_files
+
+
+def run(options: Namespace) -> int:
+    config = load_config(options.config)
+    if options.guidance is not None:
+        raise UserError("a program is one branch, and its host applies the guidance; see --unconditional")
+    check_writable(options.output)
+    options.guidance = 2 if options.unconditional else 1  # above 1, the null condition comes last
+    picture = prepare(options)
+
+    from disc.pipeline.compiling import compile_picture
+
+    program = compile_picture(picture, picture.conditions[-1], config)
+    write_files({options.output: program})
+    print(
+        f"wrote {options.output}: {len(program):,} bytes, {len(picture.plan)} steps, "
+        f"for configuration {config.id:#010x}"
+    )
+    return 0

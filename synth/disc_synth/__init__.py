@@ -1,0 +1,1 @@
+"""FPGA and ASIC flows, and the board's top level."""

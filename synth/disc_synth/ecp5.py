@@ -1,0 +1,93 @@
+"""From a configuration to a bitstream for an ECP5 board."""
+
+import json
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from disc.config import Config
+from disc.errors import UserError
+from disc.isa.buffers import PLANES
+from disc_hw.export import verilog_files
+from disc_synth.board.sources import BOARD_TOP, Board, board_files
+from disc_synth.board.top import HERTZ
+from disc_synth.tools import find_tool, run_yosys
+
+_BLOCK_RAM_BYTES = 18 * 1024 // 8
+_RESOURCES = {
+    "luts": "TRELLIS_COMB",
+    "flip_flops": "TRELLIS_FF",
+    "block_rams": "DP16KD",
+    "dsps": "MULT18X18D",
+    "lut_rams": "TRELLIS_RAMW",
+}
+_SMALLER = "choose a smaller configuration, such as fpga"
+
+
+def build_bitstream(config: Config, board: Board, folder: Path, seed: int) -> tuple[bytes, dict[str, Any]]:
+    """The bitstream and the figures. `folder` takes the sources and the logs."""
+    yosys, nextpnr, ecppack = map(find_tool, ("yosys", "nextpnr-ecp5", "ecppack"))
+    _check_size(config, board)
+    began = time.monotonic()
+    synthesis = f"synth_ecp5 -top {BOARD_TOP} -json netlist.json"
+    run_yosys(yosys, folder, board_files(config, board) | verilog_files(config), [synthesis])
+
+    (folder / "report.json").unlink(missing_ok=True)
+    files = ["--json", "netlist.json", "--lpf", f"{BOARD_TOP}.lpf", "--textcfg", "routed.config"]
+    options = ["--seed", str(seed), "--router", "router2", "--timing-allow-fail", "--report", "report.json"]
+    log = nextpnr.run([*board.part, *files, *options], folder, "nextpnr.log", check=False)
+    check_fit(log)
+    if not (folder / "report.json").exists():
+        raise nextpnr.failure(log, folder / "nextpnr.log")
+    figures = read_report(json.loads((folder / "report.json").read_text()))
+
+    ecppack.run(["--compress", "routed.config", "routed.bit"], folder, "ecppack.log")
+    figures |= {"multipliers": config.multipliers, "minutes": round((time.monotonic() - began) / 60, 1)}
+    return (folder / "routed.bit").read_bytes(), figures
+
+
+def _check_size(config: Config, board: Board) -> None:
+    """What is plain without the long synthesis."""
+    for name, needed, available in (
+        ("DSP multipliers", config.multipliers * (PLANES if config.slicing else 1), board.multipliers),
+        ("block RAMs", config.geometry.total_bytes // _BLOCK_RAM_BYTES, board.block_rams),
+    ):
+        if needed > available:
+            raise UserError(
+                f"the design does not fit: it needs at least {needed:,} {name} of {available}; {_SMALLER}"
+            )
+
+
+def check_fit(log: str) -> None:
+    for cell, used, available in re.findall(r"(\w+): +(\d+)/ *(\d+) +\d+%", log):
+        if int(used) > int(available):
+            name = next((f"{name} ({cell})" for name, each in _RESOURCES.items() if each == cell), cell)
+            raise UserError(f"the design does not fit: it needs {used} {name} of {available}; {_SMALLER}")
+
+
+def read_report(report: dict[str, Any]) -> dict[str, Any]:
+    """The figures in nextpnr's report, unless it misses the clock."""
+    clock, timing = min(report["fmax"].items(), key=lambda item: item[1]["achieved"])
+    paths = [each for each in report["critical_paths"] if clock in each["from"] and clock in each["to"]]
+    steps = max((each["path"] for each in paths), key=lambda path: sum(step["delay"] for step in path))
+    nets = [step["net"] for step in steps if "net" in step]
+    path = f"from {_short(nets[0])} to {_short(steps[-1]['to']['cell'])}"
+    if timing["achieved"] < HERTZ / 1e6:
+        raise UserError(
+            f"the design reaches {timing['achieved']:.1f} of {HERTZ / 1e6:g} MHz, on the path {path}; "
+            "try another --seed, or a smaller configuration"
+        )
+    resources = {name: report["utilization"][cell] for name, cell in _RESOURCES.items()}
+    return {
+        "fmax_mhz": round(timing["achieved"], 2),
+        "clock_mhz": HERTZ / 1e6,
+        "critical_path": path,
+        "resources": {name: each["used"] for name, each in resources.items()},
+        "available": {name: each["available"] for name, each in resources.items()},
+    }
+
+
+def _short(name: str) -> str:
+    """Without the cell types that Yosys appends."""
+    return re.split(r"_(?:TRELLIS|LUT4|CCU2C|PFUMX|L6MUX)|\$", name)[0] or name

@@ -1,0 +1,1 @@
+"""The folder that `disc verilog` writes: the design, a C driver, a testbench and their manuals."""
