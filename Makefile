@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 CONFIG = small
+TARGET = ecp5
 JOBS = 2
 
 BIN := .venv/bin
@@ -12,11 +13,11 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n $(JOBS) --dist worksteal
 export CONFIG
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-full verilog sim compare bench lint verilator
+.PHONY: help demo test test-full verilog sim compare bench synth lint verilator
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
-	@echo 'CONFIG names a preset or a TOML file for demo, verilog and compare (default: small).'
+	@echo 'CONFIG names a preset or a TOML file for demo, verilog, compare and synth.'
 
 demo: verilator ## Draw build/demo.png on the RTL, and check it against the golden model
 	$(BIN)/disc generate --model demo --label 9 --steps 10 --guidance 2 --method disc \
@@ -28,7 +29,7 @@ test: lint verilator ## Lint, then run the quick tests
 test-full: lint verilator ## Lint, then run every test
 	$(PYTEST)
 
-verilog: $(ENVIRONMENT) ## Write the Verilog to build/verilog
+verilog: $(ENVIRONMENT) ## Write the Verilog, a C driver and a testbench to build/verilog
 	$(BIN)/disc verilog --config "$$CONFIG" -o build/verilog
 
 sim: verilator ## Run the cocotb benches; results go to build/sim
@@ -40,6 +41,11 @@ compare: verilator ## Compare two backends, layer by layer
 bench: verilator ## Measure the RTL against its peak; also writes build/bench.json
 	@mkdir -p build
 	$(BIN)/disc bench --json build/bench.json
+
+synth: $(ENVIRONMENT) ## Build build/ecp5/disc.bit; or with TARGET=xilinx or asic, their figures
+	@mkdir -p build
+	$(BIN)/disc synth --target $(TARGET) $(if $(filter file,$(origin CONFIG)),,--config "$$CONFIG") \
+		--json build/$(TARGET).json
 
 lint: $(ENVIRONMENT) ## Check style, types and the direction of imports
 	$(BIN)/ruff check

@@ -20,7 +20,10 @@ def initial_segments(compiled: Compiled) -> list[Segment]:
     """The programs and the constants, and the state that starts from zero."""
     memory = compiled.layout.memory
     return [
-        *(Segment(each.address, each.size, each.encode(values).tobytes()) for each, values in memory.constants),
+        *(
+            Segment(each.address, each.size, each.encode(values).tobytes())
+            for each, values in memory.constants
+        ),
         *(Segment(each.address, each.size) for each in memory.zeroed),
     ]
 

@@ -22,6 +22,16 @@ _RESOURCES = {
     "dsps": "MULT18X18D",
     "lut_rams": "TRELLIS_RAMW",
 }
+_SYNTHESIS = (
+    f"synth_ecp5 -top {BOARD_TOP} -run :map_gates",
+    # A short sum is faster in LUTs, where it merges with its neighbours, than in a carry chain.
+    "techmap t:$alu r:Y_WIDTH<=6 %i",
+    "synth_ecp5 -run map_gates:map_luts",
+    # In a chip this full a wire takes about 1,100 ps. The usual 300 lets logic grow too deep.
+    "abc9 -maxlut 4 -script +&st;&b;&dch;&if,-W,1100;&mfs;&st;&dch;&if,-W,1100;&mfs",
+    "clean",
+    "synth_ecp5 -run map_cells: -json netlist.json",
+)
 _SMALLER = "choose a smaller configuration, such as fpga"
 
 
@@ -30,8 +40,7 @@ def build_bitstream(config: Config, board: Board, folder: Path, seed: int) -> tu
     yosys, nextpnr, ecppack = map(find_tool, ("yosys", "nextpnr-ecp5", "ecppack"))
     _check_size(config, board)
     began = time.monotonic()
-    synthesis = f"synth_ecp5 -top {BOARD_TOP} -json netlist.json"
-    run_yosys(yosys, folder, board_files(config, board) | verilog_files(config), [synthesis])
+    run_yosys(yosys, folder, board_files(config, board) | verilog_files(config), _SYNTHESIS)
 
     (folder / "report.json").unlink(missing_ok=True)
     files = ["--json", "netlist.json", "--lpf", f"{BOARD_TOP}.lpf", "--textcfg", "routed.config"]

@@ -73,4 +73,5 @@ def run_yosys(yosys: Tool, folder: Path, sources: Mapping[str, str], commands: S
         (folder / name).write_text(text)
     reads = [f"read_verilog {name}" for name in sources if name.endswith(".v")]
     (folder / "script.ys").write_text("\n".join([*reads, *commands, ""]))
-    return yosys.run(["-s", "script.ys"], folder, "yosys.log")
+    yosys.run(["-q", "-l", "yosys.log", "-s", "script.ys"], folder, "yosys.out")
+    return (folder / "yosys.log").read_text(errors="replace")

@@ -48,5 +48,6 @@ def test_a_fault_names_its_instruction_and_the_next_job_runs(loaded):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_preset_generates(name):
-    top = verilog_files(PRESETS[name])[f"{TOP}.v"]
-    assert top.count("disc_lane ") == PRESETS[name].lanes and "m_axi_araddr" in top
+    files = verilog_files(PRESETS[name])
+    assert files["disc_array.v"].count("  disc_lane ") == PRESETS[name].lanes
+    assert "m_axi_araddr" in files[f"{TOP}.v"]

@@ -7,6 +7,7 @@ import pytest
 import models
 from disc.config import KIB, PRESETS, Config
 from disc.device import DeviceOptions
+from disc.errors import UserError
 from disc.isa.hashes import HASHES
 from disc.operators import Step
 from equality import METHODS, RENEW, REUSE, assert_equal_on
@@ -116,3 +117,19 @@ def test_other_configurations(name):
     )
     module = models.awkward_pixart(num_layers=1, num_attention_heads=1, attention_head_dim=16)
     assert_equal_on(module, OTHERS[name], [RENEW, REUSE], size=(34, 32), layers=False)
+
+
+LOCKSTEP = {"sparse": False, "sar": False, "hash": "modulo"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("config", [TINY, Config(lanes=8, width=24, slicing=False)], ids=["tiny", "8x24"])
+def test_without_sparse_support_dense_is_the_same(config):
+    module = models.awkward_pixart(num_layers=1, num_attention_heads=2, attention_head_dim=36)
+    assert_equal_on(module, replace(config, **LOCKSTEP), [Step()], size=(34, 32), text_tokens=3)
+
+
+@pytest.mark.parametrize("method", ["ctr", "st"])
+def test_without_sparse_support_its_methods_are_refused(method):
+    with pytest.raises(UserError, match=f"{method.upper()} needs `sparse`"):
+        assert_equal_on(models.dit(num_layers=1), replace(TINY, **LOCKSTEP), METHODS[method])

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from disc.isa.buffers import PLANES, Geometry
 from disc.isa.instructions import UNIT_FIELDS, Unit
-from disc_hw.parts.pipeline import register
+from disc_hw.parts.pipeline import delay, register
 from disc_hw.parts.trees import tree
 
 _FIELDS = UNIT_FIELDS[Unit.ARRAY]
@@ -17,7 +17,7 @@ class Accounts(wiring.Component):
 
     `multiplied` and `narrow` have a bit for each lane. A narrow word ends in `spare_width` zeros, and
     the last `spare_lanes` of a `ragged` slot have no column. Those two hold throughout.
-    Latency: 3 cycles. Throughput: 1 a cycle. Back-pressure: none.
+    Latency: 4 cycles. Throughput: 1 a cycle. Back-pressure: none.
     """
 
     multiplied: Signal
@@ -48,17 +48,20 @@ class Accounts(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         lanes, width = self._geometry.lanes, self._geometry.width
-        busy = Signal(range(lanes + 1))
-        m.d.sync += busy.eq(tree(list(self.multiplied)))
+        count = Signal(range(lanes + 1))
+        m.d.sync += count.eq(tree(list(self.multiplied)))
         narrow = register(m, tree(list(self.multiplied & self.narrow)), "narrow_lanes")
-        spare = register(m, Mux(self.ragged, self.spare_lanes, 0)[: len(busy)], "spare")
-        planes = register(m, register(m, self.planes, "planes_1"), "planes_2")
+        spare = register(m, Mux(self.ragged, self.spare_lanes, 0)[: len(count)], "spare_1")
+        planes = delay(m, self.planes, 3, "planes")
+
+        trimmed = register(m, Mux(narrow.any(), narrow - spare, 0)[: len(count)], "trimmed_lanes")
+        busy, spare = delay(m, count, 1, "busy", reset=True), register(m, spare, "spare_2")
 
         made, zeros = Signal(range(lanes * width + 1)), Signal(range(lanes * width + 1))
         spare_width = self.spare_width[: width.bit_length()]
         m.d.sync += [
             made.eq(busy * width),
-            zeros.eq(Mux(busy.any(), spare * width + Mux(narrow.any(), narrow - spare, 0) * spare_width, 0)),
+            zeros.eq(Mux(busy.any(), spare * width + trimmed * spare_width, 0)),
             self.working.eq(made.any()),
             self.useful.eq((made - zeros) * planes),
             self.padding.eq(zeros * planes),

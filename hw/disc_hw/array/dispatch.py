@@ -20,6 +20,16 @@ def bit_index(one_hot: Any) -> Any:
     return Cat((one_hot & sum(1 << p for p in positions if p >> weight & 1)).any() for weight in weights)
 
 
+def _several(m: Module, bits: Any) -> Any:
+    """Whether two or more are set, without the wait for a carry. Their number is a power of two."""
+    collisions = []
+    while len(bits) > 1:
+        low, high = bits[: len(bits) // 2], bits[len(bits) // 2 :]
+        collisions.append((low & high).any())
+        bits = wire(m, low | high, f"folded_{len(low)}")
+    return Cat(collisions).any()
+
+
 class Dispatcher(wiring.Component):
     """Queues jobs, and issues one pair for each set bit of a job's mask, lowest slot first.
 
@@ -66,10 +76,11 @@ class Dispatcher(wiring.Component):
             after.eq(remaining & (remaining - 1)),
             slot.eq(bit_index(remaining ^ after)),
         ]
+        more = wire(m, _several(m, remaining), "more")
         recent, mixed = Signal(self.TURNAROUND), Signal()
         turning = wire(m, fresh & (job.place.mix != mixed) & recent.any(), "turning")
         issuing = wire(m, active & ~turning, "issuing")
-        continues = turning | active & after.any()
+        continues = turning | active & more
 
         m.d.comb += [jobs.push.eq(self.push), jobs.pushed.eq(self.job), jobs.pop.eq(jobs.any & ~continues)]
         m.d.sync += [active.eq(continues | jobs.any), fresh.eq(jobs.pop | turning), left_over.eq(after)]
@@ -84,7 +95,7 @@ class Dispatcher(wiring.Component):
             self.short.eq(job.short),
             self.pair.kept.eq(issuing & remaining.any()),
             self.pair.start.eq(issuing & fresh),
-            self.pair.end.eq(issuing & ~after.any()),
+            self.pair.end.eq(issuing & ~more),
             self.pair.place.mix.eq(issuing & job.place.mix),
             self.pair.place.bank.eq(job.place.bank + slot),
             self.pair.place.accumulator.eq(job.place.accumulator + Mux(self.packed, rank, slot)),

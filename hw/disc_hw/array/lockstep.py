@@ -1,4 +1,4 @@
-"""Attention without `sparse`: all lanes take each pair together, so they share a dispatcher and their sums."""
+"""Attention without `sparse`: all lanes take each pair together, and share a dispatcher and sums."""
 
 from typing import Any
 

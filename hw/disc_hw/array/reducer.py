@@ -106,7 +106,8 @@ class Reducer(wiring.Component):
         chunk = Signal.like(command.instruction.chunks)
         chunk_start, row_start = Signal.like(self.sums.address), Signal.like(self.sums.address)
         more_pieces = valid & mix & (piece != pieces - 1)
-        last_row, last_chunk = row + 1 == command.rows, chunk + 1 >= command.instruction.chunks
+        final_row, final_chunk = Signal.like(row), Signal.like(chunk)
+        last_row, last_chunk = row == final_row, chunk == final_chunk
         finishing = wire(m, valid & ~more_pieces & last_row & last_chunk, "finishing")
         m.d.comb += self.pop.eq(self.available & ~more_pieces)
         m.d.sync += valid.eq(self.pop | more_pieces)
@@ -129,6 +130,8 @@ class Reducer(wiring.Component):
                 command.eq(self.command),
                 mix.eq(self.mix),
             ]
+            chunks = self.command.instruction.chunks
+            m.d.sync += [final_row.eq(self.command.rows - 1), final_chunk.eq(chunks - chunks.any())]
             m.d.sync += [chunk.eq(0), chunk_start.eq(0)]
         with m.If(self.start):
             m.d.sync += self.waiting.eq(1)

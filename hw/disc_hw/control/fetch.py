@@ -22,8 +22,8 @@ class InstructionCache(wiring.Component):
 
     With SAR, one more line serves requests for a `table`, so that those never evict a loop.
 
-    Latency: `instruction` follows a cycle with `request` and `hit`, and holds until the next; a miss
-    adds a fetch. Throughput: a hit each cycle. Back-pressure: `position` holds until `hit`.
+    Latency: `instruction` follows a cycle with `request` and `hit`; a miss adds a cycle and a fetch.
+    Throughput: a hit each cycle. Back-pressure: `position` holds until `hit`.
     """
 
     program: Signal
@@ -67,7 +67,7 @@ class InstructionCache(wiring.Component):
 
         m.d.comb += [
             self.hit.eq(present.bit_select(line, 1) & (tags[line] == tag)),
-            ram.read.enable.eq(self.request & self.hit),
+            ram.read.enable.eq(self.request),
             ram.read.address.eq(Cat(self.position[:word_bits], line)),
             self.instruction.eq(ram.read.data),
             ram.write.enable.eq(self.fetched_valid),
@@ -76,10 +76,13 @@ class InstructionCache(wiring.Component):
         ]
         with m.If(self.fetch.ready):
             m.d.sync += self.fetch.valid.eq(0)
-        with m.If(self.request & ~self.hit & ~self.filling):
+        missed, refilling = Signal(), Signal()
+        m.d.sync += missed.eq(self.request & ~self.hit & ~self.filling)
+        m.d.comb += self.filling.eq(missed | refilling)
+        with m.If(missed):
             first = Cat(Const(0, word_bits), self.position[word_bits:])
             m.d.sync += [
-                self.filling.eq(1),
+                refilling.eq(1),
                 filled_line.eq(line),
                 present.bit_select(line, 1).eq(0),
                 tags[line].eq(tag),
@@ -89,7 +92,7 @@ class InstructionCache(wiring.Component):
         with m.If(self.fetched_valid):
             m.d.sync += word.eq(word + 1)
             with m.If(word.all()):
-                m.d.sync += [self.filling.eq(0), present.bit_select(filled_line, 1).eq(1)]
+                m.d.sync += [refilling.eq(0), present.bit_select(filled_line, 1).eq(1)]
         with m.If(self.flush):
             m.d.sync += present.eq(0)
         return m

@@ -81,6 +81,7 @@ class Queue(wiring.Component):
                 (held.writes & (self.claim.reads | self.claim.writes) | held.reads & self.claim.writes).any()
             )
 
+        blocked = Cat(wait.any() for wait in waits)
         free = ~self.command.valid | self.command.ready
         m.d.comb += [
             self.clashes.eq(Cat(clashes)),
@@ -88,7 +89,7 @@ class Queue(wiring.Component):
             commands.push.eq(self.push),
             commands.pushed.eq(self.pushed),
             self.awaited.eq(Mux(commands.any, Array(waits)[head], 0)),
-            commands.pop.eq(commands.any & free & (self.awaited == 0)),
+            commands.pop.eq(commands.any & free & ~blocked.bit_select(head, 1)),
             self.command.payload.eq(commands.popped),
         ]
         with m.If(free):

@@ -51,7 +51,7 @@ class Sequencer(wiring.Component):
                 "fault": Out(range(len(Fault))),
                 "position": Out(isa.POSITION_BITS),
                 "waiting": Out(len(Unit)),
-                "array_awaits": Out(len(Unit)),  # the queues that the array's next command waits for
+                "array_awaits": Out(len(Unit)),  # the queues that the array's next command waited for
                 "count": In(isa.ROW_COUNT_BITS),
                 "bus_error": In(1),
                 **FETCH_PORTS,
@@ -77,6 +77,7 @@ class Sequencer(wiring.Component):
 
         push, barrier = Signal(), Signal()
         queued, full = self._queues(m, word, renamer, push, barrier, rows=a, address=b)
+        illegal = register(m, ~queued | renamer.lacking | (a == 0) | a[isa.ROW_COUNT_BITS :].any(), "illegal")
         m.d.comb += [
             cache.program.eq(self.program),
             cache.position.eq(Mux(cache.table, offset, self.position)),
@@ -146,10 +147,9 @@ class Sequencer(wiring.Component):
                         with m.If(cache.hit):
                             m.next = "look_up"
                 with m.Default():
-                    with m.If(~queued | renamer.lacking | (a == 0) | a[isa.ROW_COUNT_BITS :].any()):
+                    with m.If(illegal):
                         refuse()
                     with m.Elif(~full):
-                        m.d.comb += push.eq(1)
                         proceed()
             if self._geometry.sar:
                 with m.State("look_up"):
@@ -159,7 +159,7 @@ class Sequencer(wiring.Component):
                 m.d.comb += self.finished.eq(1)
                 m.next = "idle"
 
-        m.d.comb += self.busy.eq(~fsm.ongoing("idle"))
+        m.d.comb += [self.busy.eq(~fsm.ongoing("idle")), push.eq(fsm.ongoing("execute") & ~illegal)]
         with m.If(self.bus_error):
             m.d.sync += self.fault.eq(Fault.BUS_ERROR)
         return m
@@ -191,7 +191,7 @@ class Sequencer(wiring.Component):
         rows: Any,
         address: Any,
     ) -> tuple[Any, Any]:
-        """Whether `word` belongs to a queue, and whether that queue is full."""
+        """Whether `word` belongs to a queue, and whether that queue is full. `push` offers it."""
         queues = {unit: Queue(self._geometry, unit) for unit in Unit}
         load = ports.view(word, isa.UNIT_FIELDS[Unit.LOAD])
         chosen = {
@@ -199,7 +199,7 @@ class Sequencer(wiring.Component):
             for unit in Unit
         }
         fence = chosen[Unit.LOAD] & load.fence
-        fenced = self._fenced_stores(m, queues[Unit.STORE], word, barrier, push & fence)
+        fenced = self._fenced_stores(m, queues[Unit.STORE], word, barrier, queues[Unit.LOAD].push & fence)
         clashes = (
             q.clashes | Mux(fence, fenced, 0) if unit is Unit.STORE else q.clashes
             for unit, q in queues.items()
@@ -211,7 +211,7 @@ class Sequencer(wiring.Component):
             wiring.connect(m, queue.command, wiring.flipped(port.command))
             m.d.comb += [
                 queue.done.eq(port.done),
-                queue.push.eq(push & chosen[unit]),
+                queue.push.eq(push & chosen[unit] & ~queue.full),
                 queue.pushed.rows.eq(rows),
                 queue.pushed.address.eq(address),
                 queue.pushed.part.eq(renamer.parts),
@@ -222,7 +222,7 @@ class Sequencer(wiring.Component):
             ]
         m.d.comb += self.waiting.eq(Cat(queue.pending.any() for queue in queues.values()))
         awaited = queues[Unit.ARRAY].awaited
-        m.d.comb += self.array_awaits.eq(
+        m.d.sync += self.array_awaits.eq(
             Cat(awaited.word_select(n, QUEUE_DEPTH).any() for n in range(len(Unit)))
         )
         full = Cat(chosen[unit] & queue.full for unit, queue in queues.items())

@@ -1,6 +1,6 @@
 """A queue between two streams."""
 
-from amaranth import Module, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.hdl import ShapeLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -33,7 +33,8 @@ class Fifo(wiring.Component):
             ring.pop.eq(ring.any & free),
             self.o.payload.eq(ring.popped),
         ]
-        m.d.sync += level.eq(level + ring.push - ring.pop)
+        with m.If(ring.push != ring.pop):  # which come late, so they choose between two sums
+            m.d.sync += level.eq(Mux(ring.push, level + 1, level - 1))
         with m.If(free):
             m.d.sync += self.o.valid.eq(ring.any)
         return m

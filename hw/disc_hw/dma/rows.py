@@ -14,22 +14,23 @@ from disc.isa.instructions import Instruction, Unit
 from disc_hw import ports
 from disc_hw.buffer import buffer_memory
 from disc_hw.parts.pipeline import delay, register
+from disc_hw.parts.skid import skid
 
 ROW_BYTES_BITS = isa.UNIT_FIELDS[Unit.LOAD]["row_bytes"]
 WORD_BYTES_BITS = 8
 
 MOVED = data.StructLayout({"bytes": ROW_BYTES_BITS + 1, "traffic": isa.UNIT_FIELDS[Unit.LOAD]["traffic"]})
-"""For the counters: the whole beats of the row that was taken in the last cycle, or 0."""
+"""For the counters: the whole beats of the row that was taken two cycles ago, or 0."""
 
 
 def meter(m: Module, rows: stream.Interface, bus_bytes: int) -> Any:
     """A `MOVED` for a stream of `row_layout`."""
     row: Any = rows.payload
     moved: Any = Signal(MOVED)
-    m.d.sync += moved.bytes.eq(0)
-    with m.If(rows.valid & rows.ready):
-        span = (row.address & bus_bytes - 1) + row.bytes
-        m.d.sync += [moved.bytes.eq((span + bus_bytes - 1) & -bus_bytes), moved.traffic.eq(row.traffic)]
+    span = (row.address & bus_bytes - 1) + row.bytes
+    size = register(m, (span + bus_bytes - 1) & -bus_bytes, "metered_bytes")
+    taken = delay(m, rows.valid & rows.ready, 1, "metered", reset=True)
+    m.d.sync += [moved.bytes.eq(Mux(taken, size, 0)), moved.traffic.eq(register(m, row.traffic, "traffic"))]
     return moved
 
 
@@ -53,7 +54,7 @@ class Rows(wiring.Component):
     `word_bytes` gives each instruction's word size in memory. A count of 0 rows or bytes means 1.
 
     Latency: 4 cycles. Throughput: a row each cycle, across commands too. Back-pressure: all stages
-    hold while `o` is stalled; a command is taken with its last row.
+    hold from the cycle after `o` stalls; a command is taken with its last row.
     """
 
     command: stream.Interface
@@ -84,7 +85,6 @@ class Rows(wiring.Component):
         row = Signal(isa.ROW_COUNT_BITS)
         last = Signal()
         m.d.comb += [
-            advance.eq(self.o.ready | ~self.o.valid),
             last.eq(row + 1 >= command.rows),
             self.command.ready.eq(advance & last),
         ]
@@ -115,9 +115,9 @@ class Rows(wiring.Component):
         first = later((command.address + self.base)[: isa.ADDRESS_BITS], 3, "first")
         address = (first + register(m, distance, "distance", advance))[: isa.ADDRESS_BITS]
         row_bytes = instruction.row_bytes | (instruction.row_bytes == 0)
-        made: Any = self.o.payload
+        made: Any = Signal.like(self.o.payload)
         m.d.comb += [
-            self.o.valid.eq(later(self.command.valid, 4, "valid", reset=True)),
+            advance.eq(skid(m, later(self.command.valid, 4, "valid", reset=True), made.as_value(), self.o)),
             made.address.eq(register(m, address, "address", advance)),
             made.bytes.eq(later(row_bytes, 4, "bytes")),
             made.word_bytes.eq(later(word_bytes, 4, "word_bytes")),

@@ -37,7 +37,9 @@ class Ring(wiring.Component):
         m.submodules.ram = ram = Ram(self._shape, self._depth)
         bits = exact_log2(self._depth)
         tail, head = Signal(bits + 1), Signal(bits + 1)
-        m.d.sync += [tail.eq(tail + self.push), head.eq(head + self.pop)]
+        for pointer, moves in ((tail, self.push), (head, self.pop)):
+            with m.If(moves):
+                m.d.sync += pointer.eq(pointer + 1)
         m.d.comb += [
             self.any.eq(tail != head),
             ram.write.enable.eq(self.push),

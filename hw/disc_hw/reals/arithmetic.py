@@ -51,11 +51,11 @@ class Multiplier(wiring.Component):
 class Adder(wiring.Component):
     """a + b.
 
-    Latency: 3 cycles. Throughput: 1 a cycle. Back-pressure: it holds while `enable` is low.
+    Latency: 4 cycles. Throughput: 1 a cycle. Back-pressure: it holds while `enable` is low.
     Twin: `golden.vector.add`.
     """
 
-    LATENCY = 3
+    LATENCY = 4
     enable: Signal
     a: Signal
     b: Signal
@@ -72,34 +72,38 @@ class Adder(wiring.Component):
         m = Module()
         # Two multiplexers would become a branch that the simulating processor cannot predict.
         swap = wire(m, Mux(codes.magnitude(self.a) < codes.magnitude(self.b), self.a ^ self.b, 0), "swap")
-        larger, smaller = register(m, self.a ^ swap, "larger"), register(m, self.b ^ swap, "smaller")
-
-        guard = Const(0, self._GUARD_BITS)
-        distance = (codes.exponent(larger) - codes.exponent(smaller))[:EXPONENT_BITS]
-        subtract = wire(m, codes.sign(larger ^ smaller), "subtract")
+        larger, smaller = wire(m, self.a ^ swap, "larger"), wire(m, self.b ^ swap, "smaller")
+        guard, differ = Const(0, self._GUARD_BITS), codes.sign(self.a ^ self.b)
         # -x is ~(x - 1). Shifting in between truncates the sum downward, so no sticky bit is needed.
-        aligned = (Cat(guard, codes.significand(smaller)) - subtract)[: self._SUM_BITS] >> distance
-        addend = Mux(codes.exponent(smaller) == 0, 0, aligned ^ subtract.replicate(self._SUM_BITS))
-        total = register(m, (Cat(guard, codes.significand(larger)) + addend)[: self._SUM_BITS], "total")
-        leading = register(m, larger, "leading")
+        lowered = register(m, (Cat(guard, codes.significand(smaller)) - differ)[: self._SUM_BITS], "lowered")
+        distance = register(m, (codes.exponent(larger) - codes.exponent(smaller))[:EXPONENT_BITS], "distance")
+        subtract, alone = register(m, differ, "subtract"), register(m, codes.exponent(smaller) == 0, "alone")
+        leading = register(m, larger, "leading_1")
 
-        normal, zeros = _normalise(m, total)
-        exponent = (codes.exponent(leading) + (EXPONENT_OFFSET + 1) - zeros)[: EXPONENT_BITS + 2]
-        real = codes.rounded(m, codes.sign(leading), exponent, normal[-UNROUNDED_BITS:])
-        m.d.comb += self.o.eq(register(m, Mux(total == 0, 0, real), "real"))
+        addend = Mux(alone, 0, lowered >> distance ^ subtract.replicate(self._SUM_BITS))
+        total = register(m, (Cat(guard, codes.significand(leading)) + addend)[: self._SUM_BITS], "total")
+        leading = register(m, leading, "leading_2")
+
+        zeros = wire(m, _leading_zeros(m, total), "zeros")
+        normal = register(m, (total << zeros)[: self._SUM_BITS][-UNROUNDED_BITS:], "normal")
+        highest = register(m, codes.exponent(leading) + (EXPONENT_OFFSET + 1), "highest")
+        zeros, negative = register(m, zeros, "shifted"), register(m, codes.sign(leading), "negative")
+
+        exponent = (highest - zeros)[: EXPONENT_BITS + 2]
+        real = codes.rounded(m, negative, exponent, normal)
+        m.d.comb += self.o.eq(register(m, Mux(normal[-1], real, 0), "real"))
         return EnableInserter(self.enable)(m)
 
 
-def _normalise(m: Module, value: Value) -> tuple[Value, Value]:
-    """`value`, of at most 16 bits, shifted until its top bit is set; and by how much."""
-    bits, places = len(value), []
+def _leading_zeros(m: Module, value: Value) -> Value:
+    """Of at most 16 bits."""
+    value, places = Cat(Const(0, 16 - len(value)), value), []
     for step in (8, 4):
-        places.insert(0, wire(m, value < 1 << bits - step, f"empty_{step}"))
-        value = wire(m, (value << places[0].shift_left(step.bit_length() - 1))[:bits], f"shifted_{step}")
+        places.insert(0, wire(m, value[step:] == 0, f"empty_{step}"))
+        value = wire(m, Mux(places[0], value[:step], value[step:]), f"leading_{step}_bits")
     # A table in a constant simulates much faster than a priority encoder.
-    leading_zeros = Cat(Const(4 - max(nibble.bit_length(), 1), 2) for nibble in range(16))
-    rest = wire(m, leading_zeros.word_select(value[-4:], 2), "rest")
-    return (value << rest)[:bits], Cat(rest, *places)
+    in_nibble = Cat(Const(4 - max(nibble.bit_length(), 1), 2) for nibble in range(16))
+    return Cat(in_nibble.word_select(value, 2), *places)
 
 
 class Arithmetic:

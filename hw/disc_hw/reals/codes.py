@@ -60,6 +60,8 @@ def scaled(m: Module, real: Value, octaves: Any) -> Value:
 
 def _clamped(m: Module, negative: Value, offset_magnitude: Value) -> Value:
     offset_magnitude = wire(m, offset_magnitude, "unclamped")
-    tiny = offset_magnitude < EXPONENT_OFFSET + 1 << MANTISSA_BITS
-    huge = offset_magnitude >= 2 * EXPONENT_OFFSET << MANTISSA_BITS
-    return Mux(tiny, 0, Cat(Mux(huge, (1 << MAGNITUDE_BITS) - 1, magnitude(offset_magnitude)), negative))
+    # Bits are tested, since a comparison would take a second carry chain.
+    huge = offset_magnitude[MAGNITUDE_BITS + 1 :].any()
+    normal = offset_magnitude[MAGNITUDE_BITS] & exponent(offset_magnitude).any()
+    largest = Const((1 << MAGNITUDE_BITS) - 1, MAGNITUDE_BITS)
+    return Mux(huge, Cat(largest, negative), Mux(normal, Cat(magnitude(offset_magnitude), negative), 0))

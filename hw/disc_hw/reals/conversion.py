@@ -4,7 +4,7 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from disc.numbers.formats import EXPONENT_BIAS, REAL_BITS
+from disc.numbers.formats import EXPONENT_BIAS, REAL_BITS, ceil_div
 from disc_hw.parts.pipeline import delay, register, wire
 from disc_hw.reals import codes
 from disc_hw.reals.codes import EXPONENT_OFFSET, SIGNIFICAND_BITS
@@ -30,14 +30,24 @@ class FromInteger(wiring.Component):
         negative = delay(m, self.i[-1], self.LATENCY - 1, "negative")
         magnitude = register(m, abs(self.i), "magnitude")
 
-        window, coarse = _narrow(m, Cat(Const(0, SIGNIFICAND_BITS), magnitude), 32, 16, 8)
+        window, coarse = _leading_bytes(m, magnitude)
         window, coarse = register(m, window, "window"), register(m, coarse, "coarse")
 
         unrounded, fine = _narrow(m, window, 4, 2, 1)
         exponent = Cat(fine, coarse) + (EXPONENT_OFFSET + EXPONENT_BIAS - self._shift)
-        real = codes.rounded(m, negative, Mux(unrounded[-1], exponent, 0), unrounded)
-        m.d.comb += self.o.eq(register(m, real, "real"))
+        real = codes.rounded(m, negative, exponent, unrounded)
+        m.d.comb += self.o.eq(register(m, Mux(unrounded[-1], real, 0), "real"))
         return m
+
+
+def _leading_bytes(m: Module, magnitude: Value) -> tuple[Value, Value]:
+    """The highest byte that is not zero with the bits below it that matter, and that byte's number."""
+    number = Signal(3, name="leading_byte")
+    for byte in range(1, ceil_div(len(magnitude), 8)):
+        with m.If(magnitude[8 * byte :].any()):
+            m.d.comb += number.eq(byte)
+    padded = Cat(Const(0, SIGNIFICAND_BITS), magnitude)
+    return (padded >> Cat(Const(0, 3), number))[: SIGNIFICAND_BITS + 8], number
 
 
 def _narrow(m: Module, window: Value, *steps: int) -> tuple[Value, Value]:

@@ -82,15 +82,16 @@ class Control(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.walker = walker = Walker(self._geometry)
-        offered, fields = self.command.payload, self.current.instruction
+        offered, recipe = self.command.payload, decode(m, self.command.payload.instruction)
+        by_rows = recipe.route.as_value().matches(Route.STATES, Route.INDICES)
         m.d.comb += [
             self.command.ready.eq(~self.busy),
             self.current.eq(register(m, offered, "held_command", walker.start)),
-            self.recipe.eq(register(m, decode(m, offered.instruction), "held_recipe", walker.start)),
+            self.recipe.eq(register(m, recipe, "held_recipe", walker.start)),
             walker.start.eq(self.command.valid & ~self.busy),
-            walker.rows.eq(self.current.rows),
-            walker.groups.eq(Mux(self.makes(Route.STATES, Route.INDICES), 1, fields.groups)),
-            walker.pitch.eq(fields.pitch),
+            walker.rows.eq(offered.rows),
+            walker.groups.eq(Mux(by_rows, 1, offered.instruction.groups)),
+            walker.pitch.eq(offered.instruction.pitch),
             self.results_address.eq(walker.results_address),
         ]
 

@@ -21,7 +21,7 @@ class Element(wiring.Component):
     Multiplying by 1 and adding 0 are exact, so an instruction skips a step by its choice of operands.
     `factor` and `offset` are taken LATE cycles after the other operands. `gelu` holds throughout.
 
-    Latency: 14 cycles. Throughput: 1 a cycle. Back-pressure: everything holds while `enable` is low.
+    Latency: 16 cycles. Throughput: 1 a cycle. Back-pressure: everything holds while `enable` is low.
     Twins: `golden.vector.affine` and `gelu`.
     """
 

@@ -95,7 +95,7 @@ def _group_sums(m: Module, group: Any, live: Value) -> tuple[Value, Value]:
 class NormFactors(wiring.Component):
     """Turns a row's moments into its scale and bias, and keeps them. The three constants hold throughout.
 
-    Latency: 18 cycles to the write. Throughput: 1 row a cycle. Back-pressure: it holds while `enable` is low.
+    Latency: 20 cycles to the write. Throughput: 1 row a cycle. Back-pressure: it holds while `enable` is low.
     Twin: `golden.vector.norm_factors`.
     """
 

@@ -22,11 +22,11 @@ _MOST_HALVES = 2 * INT8_MAX + 1
 class Quantiser(wiring.Component):
     """A group of reals as int8 values with a shared exponent of at most `limit`, which holds throughout.
 
-    Latency: 3 cycles. Throughput: 1 group a cycle. Back-pressure: everything holds while `enable` is low.
+    Latency: 4 cycles. Throughput: 1 group a cycle. Back-pressure: everything holds while `enable` is low.
     Twin: `golden.vector.quantise`.
     """
 
-    LATENCY = 3
+    LATENCY = 4
     enable: Signal
     i: list[Signal]
     limit: Signal
@@ -50,15 +50,18 @@ class Quantiser(wiring.Component):
         def larger(a: Value, b: Value) -> Value:
             return wire(m, Mux(a > b, a, b), "larger")
 
-        peak = register(m, tree([codes.exponent(real) for real in self.i], larger), "peak")
-        ceiling = wire(m, (self.limit + _UNSHIFTED)[:EXPONENT_BITS], "ceiling")
-        top = wire(m, Mux(peak > ceiling, ceiling, Mux(peak < _UNSHIFTED, _UNSHIFTED, peak)), "top")
+        exponents, half = [codes.exponent(real) for real in self.i], GROUP // 2
+        peaks = (register(m, tree(each, larger), "peak") for each in (exponents[:half], exponents[half:]))
+        ceiling = register(m, (self.limit + _UNSHIFTED)[:EXPONENT_BITS], "ceiling")
+
+        peak = larger(*peaks)
+        top = register(m, Mux(peak > ceiling, ceiling, Mux(peak < _UNSHIFTED, _UNSHIFTED, peak)), "top")
         m.d.comb += [
             self.o.exponent.eq(delay(m, (top - _UNSHIFTED)[:GROUP_EXPONENT_BITS], 2, "shared")),
-            self.saturated.eq(delay(m, peak > ceiling, 2, "clipped")),
+            self.saturated.eq(delay(m, peak > ceiling, 3, "clipped")),
         ]
         for real, value in zip(self.i, self.o["values"], strict=True):
-            m.d.comb += value.eq(_to_int8(m, register(m, real, "held"), top))
+            m.d.comb += value.eq(_to_int8(m, delay(m, real, 2, "held"), top))
         return EnableInserter(self.enable)(m)
 
 

@@ -45,8 +45,8 @@ class VectorUnit(wiring.Component):
     Moments, norm factors, decays, gains and marks are kept by row, each until the next instruction
     that makes it, so those instructions and the ones that use them have at most `tile_rows` rows.
 
-    Latency: `done` follows the command by its words plus 17 cycles for reals, 20 for operands, 25 for
-    `measure` (43 if `last`), 13 for `weigh`, 19 for `compare`, and 3 for `copy`, `threshold` and `list`.
+    Latency: `done` follows the command by its words plus 19 cycles for reals, 23 for operands, 28 for
+    `measure` (48 if `last`), 13 for `weigh`, 21 for `compare`, and 3 for `copy`, `threshold` and `list`.
     Throughput: 1 word a cycle. Back-pressure: `command` is ready again with `done`; buffers never stall.
     Twins: `golden.vector` and `golden.attention`.
     """

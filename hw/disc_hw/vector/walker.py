@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from disc.isa.buffers import Buffer, Geometry
 from disc.isa.instructions import ROW_COUNT_BITS, UNIT_FIELDS, Unit
 from disc.numbers.formats import GROUP
+from disc_hw.parts.pipeline import register
 
 _FIELDS = UNIT_FIELDS[Unit.VECTOR]
 
@@ -28,7 +29,7 @@ def position_layout(geometry: Geometry) -> data.StructLayout:
 
 
 class Walker(wiring.Component):
-    """Visits `rows` rows of `groups` groups, a word at a time. The sizes hold from the cycle after `start`.
+    """Visits `rows` rows of `groups` groups, a word at a time. The sizes come with `start`.
 
     Latency: 1 cycle from `start`. Throughput: 1 word a cycle, without gaps. Back-pressure: none.
     """
@@ -59,12 +60,15 @@ class Walker(wiring.Component):
         m = Module()
         word_groups = self._geometry.vector_width // GROUP
         pitch_words = self._geometry.result_width // self._geometry.vector_width
+        rows, groups, pitch = (
+            register(m, size, f"held_{size.name}", self.start)
+            for size in (self.rows, self.groups, self.pitch)
+        )
         row, column = Signal.like(self.rows), Signal.like(self.groups)
         index, results_row = Signal.like(self.position.index), Signal.like(self.results_address)
         groups_left = Signal.like(self.groups)
 
         m.d.comb += [
-            groups_left.eq(self.groups - column * word_groups),
             self.position.index.eq(index),
             self.position.column.eq(column),
             self.position.row.eq(row),
@@ -75,13 +79,19 @@ class Walker(wiring.Component):
         ]
         with m.If(self.start):
             m.d.sync += [self.valid.eq(1), row.eq(0), column.eq(0), index.eq(0), results_row.eq(0)]
+            m.d.sync += groups_left.eq(self.groups)
         with m.Elif(self.valid):
-            m.d.sync += [index.eq(index + 1), column.eq(column + 1)]
+            m.d.sync += [
+                index.eq(index + 1),
+                column.eq(column + 1),
+                groups_left.eq(groups_left - word_groups),
+            ]
             with m.If(groups_left <= word_groups):
                 m.d.sync += [
-                    self.valid.eq(row + 1 < self.rows),
+                    self.valid.eq(row + 1 < rows),
                     row.eq(row + 1),
                     column.eq(0),
-                    results_row.eq(results_row + self.pitch * pitch_words),
+                    groups_left.eq(groups),
+                    results_row.eq(results_row + pitch * pitch_words),
                 ]
         return m

@@ -24,14 +24,14 @@ def promised_latency(step: Step) -> int:
     """As the unit's docstring gives it."""
     last, quantise = step.fields.get("last"), step.fields.get("quantise")
     beyond_words = {
-        isa.FINISH: 20 if quantise else 17,
-        isa.ADD: 17,
-        isa.QUANTISE: 20,
-        isa.MEASURE: 43 if last else 25,
-        isa.NORMALISE: 20,
+        isa.FINISH: 23 if quantise else 19,
+        isa.ADD: 19,
+        isa.QUANTISE: 23,
+        isa.MEASURE: 48 if last else 28,
+        isa.NORMALISE: 23,
         isa.WEIGH: 13,
-        isa.MERGE: 20 if last else 17,
-        isa.COMPARE: 19,
+        isa.MERGE: 23 if last else 19,
+        isa.COMPARE: 21,
     }
     return step.words + beyond_words.get(step.instruction, 3)
 

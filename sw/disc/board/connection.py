@@ -22,7 +22,11 @@ class Connection:
         self._name = port
         try:
             self._port = serial.Serial(
-                port, protocol.BAUD, timeout=_PATIENCE_SECONDS, write_timeout=_PATIENCE_SECONDS, exclusive=True
+                port,
+                protocol.BAUD,
+                timeout=_PATIENCE_SECONDS,
+                write_timeout=_PATIENCE_SECONDS,
+                exclusive=True,
             )
         except (OSError, ValueError) as error:
             raise UserError(
@@ -57,7 +61,9 @@ class Connection:
         self._exchange(Command.WRITE_REGISTER, offset, sent=value.to_bytes(protocol.REGISTER_BYTES, "little"))
 
     def read_register(self, offset: int) -> int:
-        return int.from_bytes(self._exchange(Command.READ_REGISTER, offset, protocol.REGISTER_BYTES), "little")
+        return int.from_bytes(
+            self._exchange(Command.READ_REGISTER, offset, protocol.REGISTER_BYTES), "little"
+        )
 
     def close(self) -> None:
         self._port.close()

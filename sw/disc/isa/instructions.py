@@ -164,7 +164,9 @@ HALT = _define(1, "halt", None, "Wait for all queues, then raise the interrupt."
 COMPUTE = _define(2, "compute", None, "`result` = `a` (its low 20 bits) × `factor` + `b` + `constant`.")
 LIMIT = _define(3, "limit", None, "`result` = min(`a` − `b`, `constant`).")
 BRANCH = _define(4, "branch", None, "If `a` < `b`, go to instruction number `constant`.")
-COUNT = _define(5, "count", None, "Wait for the vector queue; `result` = the length of the last `list`.", needs="sparse")
+COUNT = _define(
+    5, "count", None, "Wait for the vector queue; `result` = the length of the last `list`.", needs="sparse"
+)
 BARRIER = _define(
     6, "barrier", None, "The next load with `fence` waits for the stores so far, but the last `constant`."
 )
@@ -256,7 +258,9 @@ REPLAY = _define(
 )
 
 
-def _vector(opcode: int, name: str, summary: str, *reads: Use | Buffer, out: bool = True, needs: Switch | None = None) -> Instruction:
+def _vector(
+    opcode: int, name: str, summary: str, *reads: Use | Buffer, out: bool = True, needs: Switch | None = None
+) -> Instruction:
     return _define(opcode, name, Unit.VECTOR, summary, reads, (Buffer.OUT,) if out else (), needs)
 
 
@@ -336,7 +340,9 @@ COMPARE = _vector(
     out=False,
     needs="sparse",
 )
-LIST = _vector(42, "list", "`address` + the number of each row whose mark equals `moved`, packed.", needs="sparse")
+LIST = _vector(
+    42, "list", "`address` + the number of each row whose mark equals `moved`, packed.", needs="sparse"
+)
 
 
 def _store(opcode: int, name: str, summary: str, needs: Switch | None = None) -> Instruction:

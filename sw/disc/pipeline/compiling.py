@@ -31,7 +31,10 @@ def compile_picture(picture: Picture, condition: Condition, config: Config) -> b
     return encode_program(
         quantised,
         compiled,
-        [*initial_segments(compiled), *(tensor_segment(quantised, compiled, *each) for each in inputs.items())],
+        [
+            *initial_segments(compiled),
+            *(tensor_segment(quantised, compiled, *each) for each in inputs.items()),
+        ],
         list(map(plan, range(len(picture.plan)))),
         height=size[0],
         width=size[1],

@@ -9,9 +9,11 @@ from amaranth import (
     Elaboratable,
     Instance,
     Module,
+    Mux,
     ResetInserter,
     ResetSignal,
     Signal,
+    Value,
 )
 from amaranth.lib import cdc, io, wiring
 
@@ -19,6 +21,7 @@ from disc.board.protocol import BAUD
 from disc.config import Config
 from disc_hw.export import TOP
 from disc_hw.parts.library import flat_ports
+from disc_hw.parts.skid import skid
 from disc_hw.top import top_signature
 from disc_synth.board.bursts import BurstServer
 from disc_synth.board.link import HostLink
@@ -53,10 +56,10 @@ class BoardTop(Elaboratable):
         wiring.connect(m, link.registers, core.s_axil)
 
         m.d.comb += [link.answer.eq(sdram.answer), server.answer.eq(sdram.answer)]
-        with m.If(link.accesses.valid):
-            wiring.connect(m, link.accesses, sdram.accesses)
-        with m.Else():
-            wiring.connect(m, server.accesses, sdram.accesses)
+        host, bursts = link.accesses, server.accesses
+        chosen = Mux(host.valid, Value.cast(host.payload), Value.cast(bursts.payload))
+        ready = skid(m, host.valid | bursts.valid, chosen, sdram.accesses)
+        m.d.comb += [host.ready.eq(ready), bursts.ready.eq(ready & ~host.valid)]
 
         self._attach_serial_port(m, platform.request("uart", dir="-"), link)
         self._attach_sdram(m, platform.request("sdram", dir="-"), sdram.pins)

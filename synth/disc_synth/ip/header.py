@@ -23,7 +23,11 @@ def c_header(config: Config) -> str:
     define("address_bits", ADDRESS_BITS)
     section("Registers' offsets. One of 64 bits takes two words, the low half first.")
     for register in REGISTER_MAP:
-        define(f"register_{register.name}", f"{register.offset:#04x}u", f"{register.bits} bits. {register.summary}")
+        define(
+            f"register_{register.name}",
+            f"{register.offset:#04x}u",
+            f"{register.bits} bits. {register.summary}",
+        )
     section("Registers' contents.")
     for kind in (Control, Status, Fault):
         for name, member in kind.__members__.items():

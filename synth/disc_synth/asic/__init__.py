@@ -1,0 +1,1 @@
+"""Standard cells: mapped by Yosys, timed by OpenSTA."""

@@ -1,0 +1,83 @@
+"""Area, delay and power by unit, and what sparse support and slicing cost."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from disc.config import Config
+from disc.errors import UserError
+from disc_hw.export import TOP, verilog_files
+from disc_synth.asic.hierarchy import INSIDE, UNITS, census
+from disc_synth.asic.mapping import cell_areas, map_design
+from disc_synth.asic.timing import ACTIVITY, POWER_MHZ, time_module
+from disc_synth.tools import Tool, find_tool
+
+DEFAULT_LIBERTY = Path("/usr/share/qflow/tech/osu018/osu018_stdcells.lib")
+
+
+def read_liberty(path: Path | None) -> str:
+    if path is None and not DEFAULT_LIBERTY.exists():
+        raise UserError(
+            "there is no library of cells; give --liberty FILE, or `apt install qflow-tech-osu018`"
+        )
+    try:
+        text = (path or DEFAULT_LIBERTY).read_text("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}; give a Liberty file") from None
+    if not cell_areas(text):
+        raise UserError(f"{path} has no cells with an area; give a Liberty file, uncompressed")
+    return text
+
+
+def measure(config: Config, liberty: str, folder: Path) -> dict[str, Any]:
+    yosys, sta = find_tool("yosys"), find_tool("sta")
+    units = _map(yosys, config, liberty, folder / "whole")
+    timings = {module: time_module(sta, module, folder / "whole") for module in units}
+    watts = {module: timings[module].watts * unit["instances"] for module, unit in units.items()}
+    for module, unit in units.items():
+        own = watts[module] - sum(watts.get(inner, 0) for inner in INSIDE.get(module, ()))
+        unit |= {"delay_ns": timings[module].delay_ns, "power_mw": 1000 * max(own, 0)}
+
+    logic, sram = _totals(units)
+    costs = {}
+    for name, changes in _without(config).items():
+        rest = _totals(_map(yosys, replace(config, **changes), liberty, folder / f"without_{name}"))
+        area = logic - rest[0]
+        costs[name] = {"area_mm2": area, "share_of_logic": area / logic, "sram_bytes": sram - rest[1]}
+    return {
+        "multipliers": config.multipliers,
+        "area_mm2": logic,
+        "sram_bytes": sram,
+        "delay_ns": timings[TOP].delay_ns,
+        "fmax_mhz": 1000 / timings[TOP].delay_ns,
+        "critical_path": timings[TOP].path,
+        "power_mw": 1000 * timings[TOP].watts,
+        "power_at": {"mhz": POWER_MHZ, "activity": ACTIVITY},
+        "units": {UNITS[module]: unit for module, unit in units.items()},
+        "costs": costs,
+    }
+
+
+def _without(config: Config) -> dict[str, dict[str, Any]]:
+    """The changes that take each technique out. SAR goes with the masks that it needs."""
+    changes = {"sparse": {"sparse": False, "sar": False, "hash": "modulo"}, "slicing": {"slicing": False}}
+    return {name: each for name, each in changes.items() if getattr(config, name)}
+
+
+def _map(yosys: Tool, config: Config, liberty: str, folder: Path) -> dict[str, dict[str, Any]]:
+    design = verilog_files(config)
+    instances, bits = census(design)
+    return {
+        module: {
+            "instances": instances[module],
+            "area_mm2": area * instances[module] / 1e6,
+            "sram_bytes": bits[module] // 8,
+        }
+        for module, area in map_design(yosys, design, liberty, folder).items()
+    }
+
+
+def _totals(units: dict[str, dict[str, Any]]) -> tuple[float, int]:
+    return sum(each["area_mm2"] for each in units.values()), sum(
+        each["sram_bytes"] for each in units.values()
+    )

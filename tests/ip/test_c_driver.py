@@ -1,0 +1,127 @@
+"""`disc compile` and the C driver, linked against the Verilated design."""
+
+import struct
+import subprocess
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from disc.config import PRESETS
+from disc.pipeline.loading import load_model
+from disc.program_file import field_offsets
+from disc_sim.design import cached_verilog
+from disc_sim.fast.build import build_library
+from disc_synth import ip
+from disc_synth.ip.header import c_header
+from pipeline import folders
+
+pytestmark = pytest.mark.usefixtures("saved")
+TINY, HEADER = PRESETS["tiny"], field_offsets("header")
+STORED = Path(__file__).with_name("version_1.disc")
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    folder, driver = tmp_path_factory.mktemp("host"), Path(ip.__file__).parent / "driver"
+    (folder / "disc_definitions.h").write_text(c_header(TINY))
+    flags = [
+        "-std=c99",
+        "-pedantic",
+        "-O2",
+        "-fsanitize=undefined",
+        "-fno-sanitize-recover",
+        "-I.",
+        f"-I{driver}",
+    ]
+    library = build_library(cached_verilog(TINY), TINY.bus_bits, traced=False)
+    for arguments in (
+        ["-Wall", "-Wextra", "-Werror", "-c", driver / "disc.c"],
+        [Path(__file__).with_name("host.c"), "disc.o", library, "-o", "host"],
+    ):
+        subprocess.run(["cc", *flags, *arguments], cwd=folder, check=True)
+
+    def run(latents, program="program.disc", spoil=0):
+        np.asarray(latents, np.float32).tofile("latents")
+        command = [folder / "host", program, "latents", "outputs", str(spoil)]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("model", "method", "steps", "options", "request_"),
+    [
+        ("dit", "disc", 3, "--label 3", {"label": 3}),
+        ("dit", "fast", 12, "--unconditional", {}),
+        (
+            "pixart",
+            "dstar",
+            3,
+            "--prompt-embeds text --width 24",
+            {"prompt_embeds": Path("text"), "width": 24},
+        ),
+    ],
+)
+def test_it_reproduces_golden(disc, host, model, method, steps, options, request_):
+    assert (
+        disc(f"compile --model {model} --method {method} --steps {steps} --config tiny {options}").status == 0
+    )
+    picture = folders.picture(load_model(model), method, steps=steps, **request_)
+    assert any(step.forecast for step in picture.plan) == (method == "fast")
+    latents = np.random.default_rng(0).normal(0, 0.05, (steps, *picture.shape)).cumsum(0).astype(np.float32)
+    latents[:, 0, 0, :3] = 0, 1e-12, -2
+    branch = int("unconditional" in options)
+    with picture.branches(folders.backend_of(picture.model, "golden", graph=picture.graph)) as branches:
+        pairs = zip(latents, picture.timesteps, strict=True)
+        expected = np.stack([branches.forward([each] * 2, [at] * 2)[branch] for each, at in pairs])
+
+    done = host(latents)
+    assert (done.returncode, done.stderr) == (0, "")
+    np.testing.assert_array_equal(np.fromfile("outputs", np.float32), expected.ravel())
+    timesteps, cycles, pairs_kept = np.loadtxt(done.stdout.splitlines()).T
+    assert timesteps.tolist() == picture.timesteps and (cycles > 100).all()
+    assert pairs_kept.any() or method == "fast"
+
+
+def resealed(program, field, code, value):
+    """With one field changed, and the checksum right."""
+    changed = bytearray(program)
+    struct.pack_into(code, changed, HEADER[field], value)
+    struct.pack_into("<I", changed, HEADER["checksum"], zlib.crc32(changed[HEADER["config_id"] :]))
+    return changed
+
+
+def test_what_is_wrong_is_named(disc, host):
+    assert disc("compile --model dit --steps 1 --config tiny").status == 0
+    program, latent = Path("program.disc").read_bytes(), np.zeros((3, 10, 10))
+    for content, message in (
+        (b"", "not a file from disc compile"),
+        (program[:-1], "damaged"),
+        (program[:-1] + bytes([program[-1] ^ 1]), "damaged"),
+        (resealed(program, "version", "<I", 2), "newer"),
+        (resealed(program, "segments", "<I", 2**32 - 1), "damaged"),
+        (resealed(program, "output", "<Q", 2**64 - 8), "damaged"),
+        (resealed(program, "patch", "<I", 0), "damaged"),
+        (resealed(program, "memory_bytes", "<Q", 2**30), "too small"),
+        (resealed(program, "config_id", "<I", PRESETS["small"].id), "another configuration"),
+    ):
+        Path("bad").write_bytes(content)
+        done = host([latent], "bad")
+        assert done.returncode == 1 and message in done.stderr
+    assert "NaN" in host([latent + np.nan]).stderr
+    assert "no step is left" in host([latent, latent]).stderr
+    assert "fault 1 at 0" in host([latent], spoil=2**20).stderr
+
+
+def test_a_stored_program_of_version_1_still_runs(host):
+    done = host([np.linspace(-2, 2, 32)], STORED)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert Path("outputs").read_bytes() == STORED.with_suffix(".output").read_bytes()
+
+
+def test_compile_refuses_what_it_cannot_honour(disc):
+    for line, message in (("--guidance 2", "--unconditional"), ("--config fpga --method dstar", "slicing")):
+        done = disc(f"compile --model dit --steps 2 {line}")
+        assert done.status == 2 and message in done.err and not Path("program.disc").exists()

@@ -1,0 +1,105 @@
+"""The folder from `disc verilog`, used as an engineer would."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from disc.config import PRESETS, load_config
+from disc_sim import verilator
+from disc_synth.tools import find_tool, run_yosys
+
+
+def export(folder, config, hash_seed="0"):
+    command = [sys.executable, "-m", "disc_cli", "verilog", "--config", config, "-o", folder]
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": hash_seed})
+    return folder
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def make(folder, target):
+    launcher = verilator.find().program.with_name("verilator")
+    return subprocess.run(
+        ["make", target, f"VERILATOR={launcher}"], cwd=folder, capture_output=True, text=True
+    )
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    return export(tmp_path_factory.mktemp("ip") / "a folder", "tiny")
+
+
+@pytest.fixture
+def folder(exported, tmp_path):
+    return shutil.copytree(exported, tmp_path / "copy")
+
+
+def test_the_same_configuration_gives_the_same_bytes(exported, folder):
+    (folder / "disc_old.v").write_text("of an earlier configuration")
+    (folder / "files.f").write_text("disc_top.v\ndisc_old.v\n")
+    assert contents(export(folder, exported / "config.toml", hash_seed="1")) == contents(exported)
+    assert load_config(exported / "config.toml") == PRESETS["tiny"]
+
+
+def test_a_file_for_each_module_and_no_definition_twice(exported):
+    names = (exported / "files.f").read_text().split()
+    texts = {name: (exported / name).read_text("ascii") for name in names}
+    assert sorted(names) == sorted(path.name for path in exported.glob("*.v"))
+    assert all(re.findall(r"^module (\w+)", text, re.M) == [name[:-2]] for name, text in texts.items())
+    assert max(Counter(text.replace(name[:-2], "") for name, text in texts.items()).values()) == 1
+    assert not [line for text in texts.values() for line in re.findall(r"^ *reg (?!wake).*=.*", text, re.M)]
+
+
+def test_somebody_elses_files_are_left_alone(disc):
+    Path("Makefile").write_text("mine")
+    done = disc("verilog --config tiny -o .")
+    assert done.status == 2 and "Makefile" in done.err
+    assert contents(Path()) == {Path("Makefile"): b"mine"}
+
+
+@pytest.mark.slow
+def test_the_bench_passes_under_verilator_and_notices_a_wrong_bit(folder):
+    assert "PASS: 4 jobs" in make(folder, "verilator").stdout
+    words = (folder / "bench/vectors.hex").read_text().split()
+    words[-4] = f"{int(words[-4], 16) ^ 1:08x}"
+    (folder / "bench/vectors.hex").write_text("\n".join(words))
+    done = subprocess.run([folder / "obj_dir/Vdisc_bench"], cwd=folder, capture_output=True, text=True)
+    assert done.returncode and "FAIL: after job 4" in done.stdout + done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("iverilog"), reason="needs Icarus Verilog")
+def test_the_bench_passes_under_icarus_through_fusesoc(folder, tmp_path):
+    command = [
+        Path(sys.executable).with_name("fusesoc"),
+        "--cores-root",
+        folder,
+        "run",
+        "--target",
+        "sim",
+        "disc",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "PASS: 4 jobs" in done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_no_latches_or_loops(exported, tmp_path):
+    sources = {path.name: path.read_text() for path in exported.glob("*.v")}
+    commands = [
+        "hierarchy -check -top disc_top",
+        "proc",
+        "select -assert-none t:$*latch*",
+        "flatten",
+        "opt_clean",
+    ]
+    commands += ["opt_expr", "simplemap t:$mux t:$and t:$or t:$xor t:$not", "opt_clean", "check -assert"]
+    assert "Found and reported 0 problems" in run_yosys(find_tool("yosys"), tmp_path, sources, commands)

@@ -1,0 +1,1 @@
+from cli.conftest import calibrations, disc, saved  # noqa: F401

@@ -1,0 +1,95 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from disc.config import PRESETS
+from disc.errors import UserError
+from disc_sim.design import cached_verilog
+from disc_synth import ecp5
+from disc_synth.asic.flow import DEFAULT_LIBERTY
+from disc_synth.asic.hierarchy import census
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--target ecp", "did you mean"),
+        ("--board icestick", "ulx3s"),
+        ("--config small", "DSP multipliers of 156"),
+        ("--target xilinx --seed 2", "only to --target ecp5"),
+        ("--liberty cells.lib", "only to --target asic"),
+        ("--target asic --liberty missing.lib", "cannot read missing.lib"),
+        ("--target asic --liberty /dev/null", "no cells"),
+    ],
+)
+def test_refusals(disc, line, message):
+    done = disc(f"synth {line} --json figures.json")
+    assert done.status == 2 and message in done.err and not Path("figures.json").exists()
+
+
+def test_a_missing_tool_is_named(disc, monkeypatch):
+    monkeypatch.setenv("NEXTPNR_ECP5", "no-such-program")
+    assert "NEXTPNR_ECP5 names 'no-such-program'" in disc("synth").err
+    Path("cells.lib").write_text("cell(INV) { area : 1; }")
+    monkeypatch.setenv("PATH", "")
+    assert "apt install opensta" in disc("synth --target asic --liberty cells.lib").err
+
+
+def test_a_design_that_does_not_fit_names_the_resource():
+    ecp5.check_fit("Info: \t TRELLIS_COMB:   61101/  83640    73%")
+    with pytest.raises(UserError, match=r"needs 115 dsps \(MULT18X18D\) of 72"):
+        ecp5.check_fit("Info: \t DP16KD:  103/  108    95%\nInfo: \t MULT18X18D:  115/   72   159%")
+
+
+def test_a_missed_clock_names_the_path():
+    steps = [
+        {"delay": 0.5, "to": {"cell": "core.sequencer.position_TRELLIS_FF_Q"}},
+        {"delay": 19.5, "net": "core.sequencer.position[3]", "to": {"cell": "core.dma.beat_TRELLIS_FF_Q"}},
+    ]
+    report = {
+        "fmax": {"clk": {"achieved": 50.0}},
+        "critical_paths": [{"from": "posedge clk", "to": "posedge clk", "path": steps}],
+    }
+    with pytest.raises(
+        UserError, match=r"50.0 of 60 MHz, on the path from core.sequencer.position.* core.dma.beat"
+    ):
+        ecp5.read_report(report)
+
+
+def test_the_census_finds_the_units_and_the_memory():
+    config = PRESETS["tiny"]
+    instances, bits = census(cached_verilog(config))
+    assert (instances["disc_lane"], instances["disc_vector_element"], instances["disc_dma"]) == (4, 8, 1)
+    assert bits.total() / 8 == pytest.approx(config.geometry.total_bytes, rel=0.05)
+
+
+@pytest.mark.slow
+def test_the_bitstream_meets_its_clock(disc):
+    assert disc("synth --json figures.json").status == 0
+    figures = json.loads(Path("figures.json").read_text())
+    used = figures["resources"]
+    assert figures["fmax_mhz"] >= 60 and used["dsps"] >= figures["multipliers"] >= 64
+    assert used["block_rams"] * 18 * 1024 >= 8 * PRESETS["fpga"].geometry.total_bytes
+    assert b"LFE5U-85F" in Path("build/ecp5/disc.bit").read_bytes()[:100]
+
+
+@pytest.mark.slow
+def test_xilinx_has_its_memories_in_block_ram_and_its_multipliers_in_dsps(disc):
+    assert disc("synth --target xilinx --config fpga --json figures.json").status == 0
+    used = json.loads(Path("figures.json").read_text())["resources"]
+    assert used["dsps"] >= 64 and 2 * used["block_rams_36k"] + used["block_rams_18k"] >= 50
+    assert used["luts"] < 80_000
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not (shutil.which("sta") and DEFAULT_LIBERTY.exists()), reason="needs OpenSTA and osu018")
+def test_asic_units_add_up(disc):
+    Path("two lanes.toml").write_text('preset = "tiny"\nlanes = 2\nslicing = false\n')
+    assert disc("synth --target asic --json figures.json --config", "two lanes.toml").status == 0
+    figures = json.loads(Path("figures.json").read_text())
+    units = figures["units"].values()
+    assert all(unit["area_mm2"] > 0 and 0 < unit["delay_ns"] < 100 for unit in units)
+    assert sum(unit["power_mw"] for unit in units) == pytest.approx(figures["power_mw"], rel=0.05)
+    assert list(figures["costs"]) == ["sparse"] and 0 < figures["costs"]["sparse"]["share_of_logic"] < 0.3
