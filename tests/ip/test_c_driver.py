@@ -70,7 +70,7 @@ def test_it_reproduces_golden(disc, host, model, method, steps, options, request
     )
     picture = folders.picture(load_model(model), method, steps=steps, **request_)
     assert any(step.forecast for step in picture.plan) == (method == "fast")
-    latents = np.random.default_rng(0).normal(0, 0.05, (steps, *picture.shape)).cumsum(0).astype(np.float32)
+    latents = np.random.default_rng(0).normal(0, 0.25, (steps, *picture.shape)).cumsum(0).astype(np.float32)
     latents[:, 0, 0, :3] = 0, 1e-12, -2
     branch = int("unconditional" in options)
     with picture.branches(folders.backend_of(picture.model, "golden", graph=picture.graph)) as branches:

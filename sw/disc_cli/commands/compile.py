@@ -20,8 +20,5 @@ def run(options: Namespace) -> int:
 
     program = compile_picture(picture, picture.conditions[-1], config)
     write_files({options.output: program})
-    print(
-        f"wrote {options.output}: {len(program):,} bytes, {len(picture.plan)} steps, "
-        f"for configuration {config.id:#010x}"
-    )
+    print(f"wrote {options.output}: {len(program):,} bytes, for configuration {config.id:#010x}")
     return 0
