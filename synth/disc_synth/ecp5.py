@@ -32,6 +32,10 @@ _SYNTHESIS = (
     "clean",
     "synth_ecp5 -run map_cells: -json netlist.json",
 )
+_ROUTING = (
+    f"--json netlist.json --lpf {BOARD_TOP}.lpf --placer static --router router2 --timing-allow-fail "
+    "--report report.json --detailed-timing-report --textcfg routed.config"
+)
 _SMALLER = "choose a smaller configuration, such as fpga"
 
 
@@ -43,9 +47,9 @@ def build_bitstream(config: Config, board: Board, folder: Path, seed: int) -> tu
     run_yosys(yosys, folder, board_files(config, board) | verilog_files(config), _SYNTHESIS)
 
     (folder / "report.json").unlink(missing_ok=True)
-    files = ["--json", "netlist.json", "--lpf", f"{BOARD_TOP}.lpf", "--textcfg", "routed.config"]
-    options = ["--seed", str(seed), "--router", "router2", "--timing-allow-fail", "--report", "report.json"]
-    log = nextpnr.run([*board.part, *files, *options], folder, "nextpnr.log", check=False)
+    log = nextpnr.run(
+        [*board.part, "--seed", str(seed), *_ROUTING.split()], folder, "nextpnr.log", check=False
+    )
     check_fit(log)
     if not (folder / "report.json").exists():
         raise nextpnr.failure(log, folder / "nextpnr.log")

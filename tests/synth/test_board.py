@@ -45,8 +45,8 @@ def test_the_pll_makes_the_clock(design):
 
 
 @pytest.mark.slow
-def test_a_guided_picture_equals_golden(disc, port):
-    folders.save("dit", models.dit(num_layers=1))
+def test_a_guided_picture_equals_golden(disc, port, tmp_path):
+    folders.save(tmp_path / "dit", models.dit(num_layers=1))
     done = disc(f"generate --model dit --steps 2 --method disc --backend board --check --port {port}")
     assert (done.status, done.err) == (0, "") and "equals the golden model's in every bit" in done.out
 

@@ -179,7 +179,7 @@ class Array(wiring.Component):
 
     def _fill_banks(self, m: Module, lanes: list[Any]) -> None:
         geometry, port = self._geometry, self.banks
-        address = wire(m, port.part * geometry.bank_words + port.address, "bank_address")
+        address = wire(m, layouts.bank_start(geometry, port.part) + port.address, "bank_address")
         spread = wire(m, Mux(port.batch, geometry.weight_batch - 1, 0), "spread")
         for index, lane in enumerate(lanes):
             m.d.comb += [

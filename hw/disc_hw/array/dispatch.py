@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -13,11 +13,16 @@ from disc_hw.parts.ring import Ring
 from disc_hw.ports import operand_layout
 
 
-def bit_index(one_hot: Any) -> Any:
-    """The position of the only set bit; 0 if there is none."""
-    positions = range(len(one_hot))
-    weights = range((len(one_hot) - 1).bit_length())
-    return Cat((one_hot & sum(1 << p for p in positions if p >> weight & 1)).any() for weight in weights)
+def _lowest(m: Module, bits: Any) -> Any:
+    """The position of the lowest set bit, if there is one. All nibbles are searched at once."""
+    in_nibble = Cat(Const(max((n & -n).bit_length() - 1, 0), 2) for n in range(16))
+    nibbles = [bits[first : first + 4] for first in range(0, len(bits), 4)]
+    number = Signal(range(len(nibbles)), name="lowest_nibble")
+    for index, nibble in reversed(list(enumerate(nibbles))):
+        with m.If(nibble.any()):
+            m.d.comb += number.eq(index)
+    places = wire(m, Cat(in_nibble.word_select(nibble, 2) for nibble in nibbles), "lowest_places")
+    return Cat(places.word_select(number, 2), number)
 
 
 def _several(m: Module, bits: Any) -> Any:
@@ -74,7 +79,7 @@ class Dispatcher(wiring.Component):
         m.d.comb += [
             remaining.eq(Mux(fresh, job.mask, left_over)),
             after.eq(remaining & (remaining - 1)),
-            slot.eq(bit_index(remaining ^ after)),
+            slot.eq(_lowest(m, remaining)),
         ]
         more = wire(m, _several(m, remaining), "more")
         recent, mixed = Signal(self.TURNAROUND), Signal()

@@ -100,7 +100,7 @@ class Feeder(wiring.Component):
 
         with m.If(self.start):
             m.d.sync += [counter.eq(0) for counter in (row, slot, chunk, accumulator, word)]
-            m.d.sync += [self.running.eq(1), bank.eq(command.part.banks * geometry.bank_words)]
+            m.d.sync += [self.running.eq(1), bank.eq(layouts.bank_start(geometry, command.part.banks))]
         with m.Elif(self.issued):
             with m.If(row + 1 < command.rows):
                 m.d.sync += [

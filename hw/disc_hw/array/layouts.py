@@ -1,6 +1,6 @@
 """What travels through the array."""
 
-from amaranth import signed
+from amaranth import Array, Value, signed
 from amaranth.lib import data
 from amaranth.utils import exact_log2
 
@@ -51,6 +51,11 @@ def set_layout(geometry: Geometry) -> data.StructLayout:
 
 def bank_depth(geometry: Geometry) -> int:
     return geometry.bank_parts * geometry.bank_words
+
+
+def bank_start(geometry: Geometry, part: Value) -> Value:
+    """A part's first word. A table is faster than a multiplier."""
+    return Value.cast(Array(range(0, bank_depth(geometry), geometry.bank_words))[part])
 
 
 def accumulator_depth(geometry: Geometry) -> int:

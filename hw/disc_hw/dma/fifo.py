@@ -1,10 +1,11 @@
 """A queue between two streams."""
 
-from amaranth import Module, Mux, Signal
+from amaranth import Module, Signal
 from amaranth.hdl import ShapeLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from disc_hw.parts.pipeline import delay
 from disc_hw.parts.ring import Ring
 
 
@@ -33,8 +34,8 @@ class Fifo(wiring.Component):
             ring.pop.eq(ring.any & free),
             self.o.payload.eq(ring.popped),
         ]
-        with m.If(ring.push != ring.pop):  # which come late, so they choose between two sums
-            m.d.sync += level.eq(Mux(ring.push, level + 1, level - 1))
+        # `pop` comes late in its cycle, so its room is counted in the next.
+        m.d.sync += level.eq(level + ring.push - delay(m, ring.pop, 1, "popped", reset=True))
         with m.If(free):
             m.d.sync += self.o.valid.eq(ring.any)
         return m

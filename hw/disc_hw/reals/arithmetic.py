@@ -85,12 +85,12 @@ class Adder(wiring.Component):
         leading = register(m, leading, "leading_2")
 
         zeros = wire(m, _leading_zeros(m, total), "zeros")
-        normal = register(m, (total << zeros)[: self._SUM_BITS][-UNROUNDED_BITS:], "normal")
-        highest = register(m, codes.exponent(leading) + (EXPONENT_OFFSET + 1), "highest")
-        zeros, negative = register(m, zeros, "shifted"), register(m, codes.sign(leading), "negative")
+        coarse = wire(m, (total << Cat(0, 0, zeros[2:]))[: self._SUM_BITS], "coarse")  # known sooner
+        normal = register(m, (coarse << zeros[:2])[: self._SUM_BITS][-UNROUNDED_BITS:], "normal")
+        lowest = register(m, codes.exponent(leading) + (EXPONENT_OFFSET + 2 - 2 ** len(zeros)), "lowest")
+        rise, negative = register(m, ~zeros, "rise"), register(m, codes.sign(leading), "negative")
 
-        exponent = (highest - zeros)[: EXPONENT_BITS + 2]
-        real = codes.rounded(m, negative, exponent, normal)
+        real = codes.rounded(m, negative, lowest, normal, rise)
         m.d.comb += self.o.eq(register(m, Mux(normal[-1], real, 0), "real"))
         return EnableInserter(self.enable)(m)
 

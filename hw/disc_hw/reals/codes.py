@@ -47,9 +47,15 @@ def negated(real: Value) -> Value:
     return real ^ 1 << MAGNITUDE_BITS
 
 
-def rounded(m: Module, negative: Value, offset_exponent: Value, unrounded: Value) -> Value:
-    """Round a significand whose top bit is set. A carry runs on into the exponent."""
-    return _clamped(m, negative, (Cat(unrounded[:SIGNIFICAND_BITS], offset_exponent) + 1)[1:])
+def rounded(
+    m: Module, negative: Value, offset_exponent: Value, unrounded: Value, octaves: Value | int = 0
+) -> Value:
+    """Round a significand whose top bit is set. A carry runs on into the exponent.
+
+    `octaves` is unsigned, and is added to the exponent by the same adder.
+    """
+    increment = Cat(Const(1, SIGNIFICAND_BITS), Value.cast(octaves))
+    return _clamped(m, negative, (Cat(unrounded[:SIGNIFICAND_BITS], offset_exponent) + increment)[1:])
 
 
 def scaled(m: Module, real: Value, octaves: Any) -> Value:

@@ -34,8 +34,8 @@ class FromInteger(wiring.Component):
         window, coarse = register(m, window, "window"), register(m, coarse, "coarse")
 
         unrounded, fine = _narrow(m, window, 4, 2, 1)
-        exponent = Cat(fine, coarse) + (EXPONENT_OFFSET + EXPONENT_BIAS - self._shift)
-        real = codes.rounded(m, negative, exponent, unrounded)
+        exponent = coarse.shift_left(len(fine)) + (EXPONENT_OFFSET + EXPONENT_BIAS - self._shift)
+        real = codes.rounded(m, negative, exponent, unrounded, fine)
         m.d.comb += self.o.eq(register(m, Mux(unrounded[-1], real, 0), "real"))
         return m
 

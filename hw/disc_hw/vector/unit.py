@@ -62,7 +62,7 @@ class VectorUnit(wiring.Component):
     block_state: Any
     out: Any
     saturations: Signal
-    """Groups clipped in this cycle."""
+    """Groups clipped in the last cycle."""
     selected: Signal
     """Pulses for each row that a `list` of moved rows writes."""
     opcode: Signal
@@ -218,8 +218,7 @@ class VectorUnit(wiring.Component):
             m.d.comb += [quantiser.enable.eq(enable), quantiser.limit.eq(self._recipe.limit)]
             groups.append(quantiser.o)
             saturated.append(quantiser.saturated & self._at[OPERANDS].live[index])
-        with m.If(self._valid[OPERANDS] & enable):
-            m.d.comb += self.saturations.eq(sum(saturated))
+        m.d.sync += self.saturations.eq(Mux(self._valid[OPERANDS] & enable, sum(saturated), 0))
         return groups
 
     def _measure(self, m: Module, groups: list[Any], norm: NormFactors) -> None:

@@ -67,12 +67,13 @@ class BurstServer(wiring.Component):
             accesses.valid.eq(busy & Mux(access.write, bus.wvalid, awaited.w_rdy)),
             access.data.eq(bus.wdata.word_select(word, 8 * WORD_BYTES)),
             access.strobes.eq(Mux(outside, 0, bus.wstrb.word_select(word, WORD_BYTES))),
+            bus.wready.eq(busy & access.write & accesses.ready & word.all()),
             awaited.w_data.eq(Cat(beats_left == 0, outside)),
         ]
         with m.If(accesses.valid & accesses.ready):
             m.d.sync += access.word.eq(access.word + 1)
             with m.If(word.all()):
-                m.d.comb += [bus.wready.eq(access.write), awaited.w_en.eq(~access.write)]
+                m.d.comb += awaited.w_en.eq(~access.write)
                 m.d.sync += [beats_left.eq(beats_left - 1), busy.eq(beats_left != 0)]
                 with m.If(access.write & (beats_left == 0)):
                     m.d.sync += [bus.bvalid.eq(1), bus.bresp.eq(response)]

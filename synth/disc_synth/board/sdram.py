@@ -90,33 +90,39 @@ class SdramController(wiring.Component):
         m.d.sync += [pins.command.eq(_Command.NOTHING), pins.drive.eq(0), pins.masks.eq(0)]
         m.d.sync += [recent_reads.eq(recent_reads << 1), recent_uses.eq(recent_uses << 1)]
 
-        def issue(command: _Command, address: Any, lasts: int) -> None:
-            m.d.sync += [pins.command.eq(command), pins.address.eq(address), pins.bank.eq(place.bank)]
-            m.d.sync += pause.eq(lasts - 1)
+        def issue(command: _Command, lasts: int) -> None:
+            m.d.sync += [pins.command.eq(command), pause.eq(lasts - 1)]
+
+        opened = is_open.bit_select(place.bank, 1)
+        m.d.sync += [pins.address.eq(Mux(opened, place.column, place.row)), pins.bank.eq(place.bank)]
+        with m.If(refreshes != 0):
+            m.d.sync += pins.address.eq(_ALL_BANKS)
+        with m.Elif(~configured):
+            m.d.sync += [pins.address.eq(_CAS_LATENCY << 4), pins.bank.eq(0)]  # and bursts of one word
 
         with m.If(pause != 0):
             m.d.sync += pause.eq(pause - 1)
         with m.Elif(refreshes != 0):
             with m.If(all_closed):
-                issue(_Command.REFRESH, 0, cycles(_REFRESH))
+                issue(_Command.REFRESH, cycles(_REFRESH))
                 m.d.sync += refreshes.eq(refreshes - 1)
             with m.Elif(recent_uses == 0):
-                issue(_Command.PRECHARGE, _ALL_BANKS, cycles(_PRECHARGE))
+                issue(_Command.PRECHARGE, cycles(_PRECHARGE))
                 m.d.sync += [is_open.eq(0), all_closed.eq(1)]
         with m.Elif(~configured):
-            issue(_Command.SET_MODE, _CAS_LATENCY << 4, _MODE_CYCLES)  # and bursts of one word
-            m.d.sync += [configured.eq(1), pins.bank.eq(0)]
+            issue(_Command.SET_MODE, _MODE_CYCLES)
+            m.d.sync += configured.eq(1)
         with m.Elif(held):
-            with m.If(~is_open.bit_select(place.bank, 1)):
-                issue(_Command.ACTIVATE, place.row, cycles(_ACTIVATE))
-                m.d.sync += [is_open.bit_select(place.bank, 1).eq(1), rows[place.bank].eq(place.row)]
+            with m.If(~opened):
+                issue(_Command.ACTIVATE, cycles(_ACTIVATE))
+                m.d.sync += [opened.eq(1), rows[place.bank].eq(place.row)]
                 m.d.sync += [all_closed.eq(0), recent_uses[0].eq(1)]
             with m.Elif(rows[place.bank] != place.row):
                 with m.If(recent_uses == 0):
-                    issue(_Command.PRECHARGE, 0, cycles(_PRECHARGE))
-                    m.d.sync += is_open.bit_select(place.bank, 1).eq(0)
+                    issue(_Command.PRECHARGE, cycles(_PRECHARGE))
+                    m.d.sync += opened.eq(0)
             with m.Elif(~access.write | (recent_reads == 0)):
-                issue(_Command.READ, place.column, 1)
+                issue(_Command.READ, 1)
                 m.d.comb += done.eq(1)
                 m.d.sync += [recent_reads[0].eq(~access.write), recent_uses[0].eq(1)]
                 with m.If(access.write):
