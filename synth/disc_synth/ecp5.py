@@ -22,7 +22,12 @@ _RESOURCES = {
     "dsps": "MULT18X18D",
     "lut_rams": "TRELLIS_RAMW",
 }
+_UNITS = (
+    "disc_top disc_lane disc_result_column disc_vector_element disc_vector_quantiser disc_dma disc_sequencer"
+)
 _SYNTHESIS = (
+    # Units are mapped apart and once each. So their own copies of shared registers are not merged.
+    f"setattr -mod -set keep_hierarchy 1 {_UNITS}",
     f"synth_ecp5 -top {BOARD_TOP} -run :map_gates",
     # A short sum is faster in LUTs, where it merges with its neighbours, than in a carry chain.
     "techmap t:$alu r:Y_WIDTH<=6 %i",
@@ -30,11 +35,15 @@ _SYNTHESIS = (
     # In a chip this full a wire takes about 1,100 ps. The usual 300 lets logic grow too deep.
     "abc9 -maxlut 4 -script +&st;&b;&dch;&if,-W,1100;&mfs;&st;&dch;&if,-W,1100;&mfs",
     "clean",
-    "synth_ecp5 -run map_cells: -json netlist.json",
+    "synth_ecp5 -run map_cells:",
+    "setattr -mod -unset keep_hierarchy",
+    "flatten",
+    "opt_clean -purge",
+    "write_json netlist.json",
 )
 _ROUTING = (
-    f"--json netlist.json --lpf {BOARD_TOP}.lpf --placer static --router router2 --timing-allow-fail "
-    "--report report.json --detailed-timing-report --textcfg routed.config"
+    f"--json netlist.json --lpf {BOARD_TOP}.lpf --placer static --router router2 --tmg-ripup "
+    "--timing-allow-fail --report report.json --detailed-timing-report --textcfg routed.config"
 )
 _SMALLER = "choose a smaller configuration, such as fpga"
 

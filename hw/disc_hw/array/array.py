@@ -118,7 +118,7 @@ class Array(wiring.Component):
             ]
             wiring.connect(m, lane.sums, results.lane_sums[index])
             wiring.connect(m, lane.scores, results.lane_scores[index])
-        m.d.comb += reducer.available.eq(Cat(lane.has_partial for lane in lanes).all())
+        m.d.comb += reducer.ended.eq(Cat(lane.ends for lane in lanes))
         if not geometry.sparse:
             self._keep_in_step(m, lanes, broadcast, mode)
 
@@ -178,16 +178,16 @@ class Array(wiring.Component):
             ]
 
     def _fill_banks(self, m: Module, lanes: list[Any]) -> None:
+        """A cycle late, since the banks lie far apart. No command reads them so soon."""
         geometry, port = self._geometry, self.banks
-        address = wire(m, layouts.bank_start(geometry, port.part) + port.address, "bank_address")
+        address = register(m, layouts.bank_start(geometry, port.part) + port.address, "bank_address")
+        words = register(m, port.data, "bank_words", port.enable)
         spread = wire(m, Mux(port.batch, geometry.weight_batch - 1, 0), "spread")
         for index, lane in enumerate(lanes):
+            m.d.sync += lane.bank.enable.eq(port.enable & ((port.bank | spread) == (index | spread)))
             m.d.comb += [
-                lane.bank.enable.eq(port.enable & ((port.bank | spread) == (index | spread))),
                 lane.bank.address.eq(address),
-                lane.bank.data.eq(
-                    port.data.word_select(index % geometry.weight_batch, geometry.operand_bits)
-                ),
+                lane.bank.data.eq(words.word_select(index % geometry.weight_batch, geometry.operand_bits)),
             ]
 
     def _exchange_sums(self, m: Module, lanes: list[Any], results: Results) -> None:

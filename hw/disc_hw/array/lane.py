@@ -12,6 +12,7 @@ from disc_hw.array import layouts
 from disc_hw.array.accumulators import Accumulators
 from disc_hw.array.dispatch import Dispatcher
 from disc_hw.array.multipliers import Multipliers
+from disc_hw.array.reducer import piece_width
 from disc_hw.array.softmax import TOP, Exponential, ScoreRounder
 from disc_hw.parts.pipeline import delay, register
 from disc_hw.parts.ram import Ram, read_port, write_port
@@ -59,7 +60,6 @@ class Lane(wiring.Component):
     unload: Any
     sums: Any
     scores: Any
-    has_partial: Signal
     pop: Signal
     partial: Any
     multiplied: Signal
@@ -77,7 +77,7 @@ class Lane(wiring.Component):
         lockstep = {
             "pair": In(layouts.pair_layout(geometry)),
             "products": Out(layouts.shares_layout(geometry)),
-            **dict.fromkeys(("starts", "ends"), Out(1)),
+            "starts": Out(1),
         }
         super().__init__(
             {
@@ -93,7 +93,7 @@ class Lane(wiring.Component):
                 "bank": In(write_port(geometry.operand_bits, layouts.bank_depth(geometry))),
                 "sums": Out(write_port(layouts.SUM, depth)),
                 "scores": Out(write_port(layouts.SCORE, depth)),
-                "has_partial": Out(1),
+                "ends": Out(1),  # a job, whose partial can be popped from the next cycle
                 "pop": In(1),
                 "partial": Out(layouts.partial_layout(geometry)),
                 "multiplied": Out(1),
@@ -105,7 +105,9 @@ class Lane(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        geometry, mode = self._geometry, self.mode
+        # Steady long before it is used, so each lane may keep a copy near its loads.
+        self._mode = delay(m, self.mode, 1, "mode", reset=True)
+        geometry, mode = self._geometry, self._mode
         issued, operand = self._issue(m)
 
         stages = [Signal.like(issued, name="pair_0")]
@@ -158,13 +160,13 @@ class Lane(wiring.Component):
     def _issue(self, m: Module) -> tuple[Any, Any]:
         issued: Any = Signal(layouts.pair_layout(self._geometry))
         operand: Any = Signal(operand_layout(self._geometry.width), reset_less=True)
-        sparse = self.mode.sparse
+        sparse = self._mode.sparse
         if self._geometry.sparse:
             m.submodules.dispatcher = dispatcher = Dispatcher(self._geometry)
             m.d.comb += [
                 dispatcher.push.eq(self.push & sparse),
                 dispatcher.job.eq(self.job),
-                dispatcher.packed.eq(self.mode.packed),
+                dispatcher.packed.eq(self._mode.packed),
             ]
             pair, query = dispatcher.pair, dispatcher.operand
         else:
@@ -184,7 +186,7 @@ class Lane(wiring.Component):
     def _accumulate(self, m: Module, issued: Any, reading: Any, multipliers: Multipliers) -> Signal:
         """Add each dot product to its accumulator and give the sum; for `mix`, only read it."""
         m.submodules.accumulators = accumulators = Accumulators(self._geometry)
-        mix, adds = issued.place.mix, reading.kept & ~reading.place.mix & ~self.mode.sliced
+        mix, adds = issued.place.mix, reading.kept & ~reading.place.mix & ~self._mode.sliced
         wiring.connect(m, wiring.flipped(self.load), accumulators.load)
         wiring.connect(m, wiring.flipped(self.unload), accumulators.unload)
         m.d.comb += [
@@ -198,7 +200,11 @@ class Lane(wiring.Component):
         return accumulators.total
 
     def _queue_partials(self, m: Module, stages: list[Any], multipliers: Multipliers, score: Signal) -> None:
-        m.submodules.partials = partials = Ring(layouts.partial_layout(self._geometry), self._geometry.slack)
+        geometry = self._geometry
+        partials = Ring(
+            layouts.partial_layout(geometry), geometry.slack, piece_width(geometry) < geometry.width
+        )
+        m.submodules.partials = partials
 
         scored = stages[_SCORED]
         peak = Signal(layouts.SCORE, reset_less=True)
@@ -221,14 +227,10 @@ class Lane(wiring.Component):
             partials.pushed.peak.eq(peak),
             partials.pushed.total.eq(total),
             partials.pop.eq(self.pop),
-            self.has_partial.eq(partials.any),
+            self.ends.eq(partials.push),
             self.partial.eq(partials.popped),
         ]
         if self._geometry.sparse:
             m.d.comb += partials.pushed.sums.eq(multipliers.sums)
         else:
-            m.d.comb += [
-                self.products.eq(multipliers.sums),
-                self.starts.eq(mixing.start),
-                self.ends.eq(partials.push),
-            ]
+            m.d.comb += [self.products.eq(multipliers.sums), self.starts.eq(mixing.start)]

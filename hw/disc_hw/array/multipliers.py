@@ -66,8 +66,7 @@ class Multipliers(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         weights = register(m, self.weights, "held_weights")
-        operand = register(m, self.operand, "held_operand")
-        probability = register(m, self.probability, "held_probability")
+        probability = self.probability
         mix = register(m, self.mix, "mix_1")
         mixed = register(m, mix, "mix_2")
         tops = wire(m, Mux(self.sliced, self.tops, ~mix << PLANES - 1)[:PLANES], "signed_planes")
@@ -77,10 +76,13 @@ class Multipliers(wiring.Component):
         terms, plane_sums = [], []
         for group in range(self._geometry.width // GROUP):
             shift = Signal(GROUP_EXPONENT_BITS, name=f"shift_{group}", reset_less=True)
-            exponent = Mux(mix, probability.shift, operand[group].exponent)
+            operand = self.operand[group]
+            exponent = register(m, Mux(self.mix, probability.shift, operand.exponent), f"exponent_{group}")
             m.d.sync += shift.eq(exponent + weights[group].exponent)
 
-            factors = [Mux(mix, probability.byte, value) for value in operand[group].values]
+            factors = [
+                register(m, Mux(self.mix, probability.byte, value), "factor") for value in operand.values
+            ]
             products = [
                 Signal(signed(PRODUCT_BITS), name=f"product_{group}_{n}", reset_less=True)
                 for n in range(GROUP)

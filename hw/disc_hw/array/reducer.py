@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from amaranth import Array, Module, Mux, Signal, Value
+from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -54,7 +54,7 @@ class Reducer(wiring.Component):
     counts the rows whose peaks the latest score has written, and is all ones once it has `finished`.
 
     Latency: `latency` cycles from `pop` to the last write. Throughput: a job each cycle for `score`,
-    and each width / piece_width cycles for `mix`. Back-pressure: waits for `available`.
+    and each width / piece_width cycles for `mix`. Back-pressure: waits for the slowest lane.
     """
 
     command: Any
@@ -64,7 +64,7 @@ class Reducer(wiring.Component):
     finished: Signal
     peaks_known: Signal
     part: Signal
-    available: Signal
+    ended: Signal
     pop: Signal
     partials: Any
     shared_sums: Any
@@ -86,7 +86,7 @@ class Reducer(wiring.Component):
                 "finished": Out(1),
                 "peaks_known": Out(isa.ROW_COUNT_BITS, init=2**isa.ROW_COUNT_BITS - 1),
                 "part": Out(1),  # of RESULTS, for `totals` and `sums`
-                "available": In(1),
+                "ended": In(geometry.lanes),  # the lanes that queue a partial
                 "pop": Out(1),
                 "partials": In(layouts.partial_layout(geometry)).array(geometry.lanes),
                 "shared_sums": In(layouts.reduced_layout(geometry, 0 if geometry.sparse else geometry.width)),
@@ -95,6 +95,14 @@ class Reducer(wiring.Component):
                 "sums": Out(sums_port(geometry)),
             }
         )
+
+    def _available(self, m: Module) -> Value:
+        """Whether every lane has a partial. They are counted here, so `pop` crosses the chip only once."""
+        counts = [Signal(range(self._geometry.slack + 1), name=f"queued_{n}") for n in range(len(self.ended))]
+        m.d.sync += [
+            count.eq(count + ended - self.pop) for count, ended in zip(counts, self.ended, strict=True)
+        ]
+        return Cat(count.any() for count in counts).all()
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -109,7 +117,7 @@ class Reducer(wiring.Component):
         final_row, final_chunk = Signal.like(row), Signal.like(chunk)
         last_row, last_chunk = row == final_row, chunk == final_chunk
         finishing = wire(m, valid & ~more_pieces & last_row & last_chunk, "finishing")
-        m.d.comb += self.pop.eq(self.available & ~more_pieces)
+        m.d.comb += self.pop.eq(self._available(m) & ~more_pieces)
         m.d.sync += valid.eq(self.pop | more_pieces)
         with m.If(more_pieces):
             m.d.sync += piece.eq(piece + 1)

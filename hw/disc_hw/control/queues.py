@@ -71,7 +71,7 @@ class Queue(wiring.Component):
 
         waits, clashes = [], []
         for entry in range(QUEUE_DEPTH):
-            held: Any = Signal.like(self.claim, name=f"claim_{entry}")
+            held: Any = Signal.like(self.claim, name=f"claim_{entry}", reset_less=True)
             wait = Signal(_ALL_ENTRIES, name=f"waits_{entry}")
             m.d.sync += wait.eq(wait & self.all_pending)
             with m.If(self.push & (tail == entry)):

@@ -10,6 +10,7 @@ from disc.isa import instructions as isa
 from disc.isa import registers
 from disc.isa.registers import Control, Fault, Status
 from disc_hw.axi import axi4_lite_signature
+from disc_hw.parts.pipeline import delay
 
 _OKAY, _SLVERR = 0, 2
 EVENT_BITS = 18
@@ -17,8 +18,8 @@ EVENT_BITS = 18
 
 class Registers(wiring.Component):
     """An AXI4-Lite slave. Writes to a read-only or unmapped register, and reads of an unmapped one,
-    answer SLVERR. While `busy`, each counter adds its input in `events`, and writes change nothing
-    but the interrupt.
+    answer SLVERR. While `busy`, each counter adds its input in `events`, a cycle late, and writes
+    change nothing but the interrupt.
 
     Latency: a read answers after 1 cycle, a write after 2. Throughput: a read every 2 cycles, a
     write every 3. Back-pressure: one read and one write at a time.
@@ -66,12 +67,14 @@ class Registers(wiring.Component):
             registers.BASE: self.base,
             registers.PROGRAM: self.program,
         }
+        counting = delay(m, self.busy, 1, "counting", reset=True)
         for name, register in registers.COUNTERS.items():
             contents[register] = counter = Signal(register.bits, name=name)
+            event = delay(m, getattr(self.events, name), 1, f"{name}_event")
             with m.If(self.start):
                 m.d.sync += counter.eq(0)
-            with m.Elif(self.busy):
-                m.d.sync += counter.eq(counter + getattr(self.events, name))
+            with m.Elif(counting):
+                m.d.sync += counter.eq(counter + event)
         words = {
             register.offset // 4 + half: value[32 * half : 32 * half + 32] if len(value) >= 32 * half else 0
             for register, value in contents.items()

@@ -1,5 +1,6 @@
 """The sequencer: runs a program's arithmetic and loops, and deals the rest to the units' queues."""
 
+import itertools
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal
@@ -16,6 +17,19 @@ from disc_hw.control.queues import Queue
 from disc_hw.control.renamer import Renamer
 from disc_hw.parts.pipeline import register
 from disc_hw.parts.ram import Ram
+from disc_hw.parts.trees import tree
+
+_DSP_BITS = 18
+
+
+def _multiply(m: Module, a: Any, b: Any) -> Any:
+    """The low ADDRESS_BITS of a × b, a cycle later. The register lies between the DSPs and their sum."""
+    terms = []
+    for i, j in itertools.product(range(0, len(a), _DSP_BITS), range(0, len(b), _DSP_BITS)):
+        if i + j < isa.ADDRESS_BITS:
+            piece = (a[i:][:_DSP_BITS] * b[j:][:_DSP_BITS])[: isa.ADDRESS_BITS - i - j]
+            terms.append(register(m, piece, f"product_{i}_{j}").shift_left(i + j))
+    return tree(terms)
 
 
 class Sequencer(wiring.Component):
@@ -72,8 +86,9 @@ class Sequencer(wiring.Component):
         a, b = self._registers(
             m, ports.view(cache.instruction, isa.SCALAR_FIELDS), read, scalar, write, result
         )
-        product = Signal(isa.ADDRESS_BITS, reset_less=True)
-        offset, difference = Signal.like(product), Signal.like(product)
+        product = _multiply(m, a[: isa.MULTIPLICAND_BITS], scalar.factor)
+        offset = Signal(isa.ADDRESS_BITS, reset_less=True)
+        difference = Signal.like(offset)
 
         push, barrier = Signal(), Signal()
         queued, full = self._queues(m, word, renamer, push, barrier, rows=a, address=b)
@@ -112,11 +127,7 @@ class Sequencer(wiring.Component):
                 m.d.comb += renamer.rename.eq(1)
                 m.next = "calculate"
             with m.State("calculate"):
-                m.d.sync += [
-                    product.eq(a[: isa.MULTIPLICAND_BITS] * scalar.factor),
-                    offset.eq(b + scalar.constant),
-                    difference.eq(a - b),
-                ]
+                m.d.sync += [offset.eq(b + scalar.constant), difference.eq(a - b)]
                 m.next = "execute"
             with m.State("execute"), m.Switch(scalar.opcode):
                 with m.Case(isa.HALT.opcode):

@@ -16,6 +16,7 @@ from amaranth.utils import ceil_log2, exact_log2
 
 from disc.numbers.formats import ceil_div
 from disc_hw.dma.rows import ROW_BYTES_BITS, WORD_BYTES_BITS
+from disc_hw.parts.skid import skid
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,8 @@ class Cutter(wiring.Component):
         m = Module()
         ring = self._ring
         row: Any = self.i.payload
-        cut: Any = self.o.payload
+        cut: Any = Signal.like(self.o.payload)
+        valid = Signal()
         busy = Signal()
         start = Signal(ring.count_bits + ring.offset_bits)
         remaining, word_bytes, last, tag = (
@@ -129,7 +131,7 @@ class Cutter(wiring.Component):
         size = Signal(len(cut.bytes))
         end = Signal.like(start)
         reach = Signal(ring.count_bits)
-        free = self.o.ready | ~self.o.valid
+        free = skid(m, valid, cut.as_value(), self.o) | ~valid
         m.d.comb += [
             ends_row.eq(remaining <= word_bytes),
             size.eq(Mux(ends_row, remaining, word_bytes)),
@@ -138,7 +140,7 @@ class Cutter(wiring.Component):
             self.i.ready.eq(~busy | free & ends_row),
         ]
         with m.If(free):
-            m.d.sync += self.o.valid.eq(busy)
+            m.d.sync += valid.eq(busy)
         with m.If(free & busy):
             m.d.sync += [
                 cut.start.eq(start),

@@ -73,7 +73,7 @@ class Reader(wiring.Component):
         cut: Any = cutter.o.payload
         take = Signal()
         m.d.comb += [
-            cutter.o.ready.eq(ring.beats_between(passed, cut.reach) <= held),
+            cutter.o.ready.eq(ring.beats_between(cut.reach, arrived) <= ring.slots),
             take.eq(cutter.o.valid & cutter.o.ready),
         ]
         m.d.sync += self.word.valid.eq(take)

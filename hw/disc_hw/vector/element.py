@@ -21,7 +21,7 @@ class Element(wiring.Component):
     Multiplying by 1 and adding 0 are exact, so an instruction skips a step by its choice of operands.
     `factor` and `offset` are taken LATE cycles after the other operands. `gelu` holds throughout.
 
-    Latency: 16 cycles. Throughput: 1 a cycle. Back-pressure: everything holds while `enable` is low.
+    Latency: 16 cycles. Throughput: 1 a cycle. Back-pressure: it holds from a cycle after `enable` falls.
     Twins: `golden.vector.affine` and `gelu`.
     """
 
@@ -50,8 +50,9 @@ class Element(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Elaboratable:
-        m = Module()
-        reals = Arithmetic(m, self.enable)
+        m, outer = Module(), Module()
+        enable = delay(outer, self.enable, 1, "enable", reset=True)  # a copy near its many loads
+        reals = Arithmetic(m, enable)
         scaled = reals.multiply(self.value, self.scale, "scale_multiplier", self.decay)
         biased = reals.add(scaled, delay(m, self.bias, Multiplier.LATENCY, "bias"), "bias_adder")
 
@@ -62,7 +63,8 @@ class Element(wiring.Component):
         product = reals.multiply(gated, self.factor, "factor_multiplier")
         offset = delay(m, self.offset, Multiplier.LATENCY, "offset")
         m.d.comb += self.o.eq(reals.add(product, offset, "offset_adder"))
-        return EnableInserter(self.enable)(m)
+        outer.submodules.pipeline = EnableInserter(enable)(m)
+        return outer
 
 
 def _gelu_entry(real: Value) -> Value:

@@ -12,7 +12,7 @@ from disc.isa.instructions import OPCODE_BITS, ROW_COUNT_BITS, Unit
 from disc.numbers.formats import GROUP
 from disc_hw import ports
 from disc_hw.parts.library import Copy
-from disc_hw.parts.pipeline import register, wire
+from disc_hw.parts.pipeline import delay, register, wire
 from disc_hw.reals import codes
 from disc_hw.vector.control import FETCHED, LAST_STAGE, LATE_READ, OPERANDS, READ, REALS, Control
 from disc_hw.vector.element import Element
@@ -94,8 +94,9 @@ class VectorUnit(wiring.Component):
         wiring.connect(m, wiring.flipped(self.command), control.command)
         m.d.comb += [self.done.eq(control.done), self.opcode.eq(Mux(control.busy, self._fields.opcode, 0))]
 
-        m.submodules.norm = norm = NormFactors(self._geometry)
-        m.d.comb += norm.enable.eq(self._makes(Route.NORM_FACTORS))
+        norm: Any = NormFactors(self._geometry)
+        m.submodules.norm = norm
+        m.d.sync += norm.enable.eq(self._makes(Route.NORM_FACTORS))
         weigher = Weigher(self._geometry)
         self._place(m, "weigher", weigher, Route.STATES)
 
@@ -118,8 +119,9 @@ class VectorUnit(wiring.Component):
         return m
 
     def _place(self, m: Module, name: str, part: wiring.Component, *routes: Route) -> None:
-        """A part runs only for the routes that need it, which saves power and simulation time."""
-        m.submodules[name] = EnableInserter(wire(m, self._makes(*routes), f"{name}_enable"))(part)
+        """A part runs only for the routes that need it, from FETCHED on, which saves power and run time."""
+        enable = delay(m, self._makes(*routes), 1, f"{name}_enable", reset=True)
+        m.submodules[name] = EnableInserter(enable)(part)
 
     def _read(self, m: Module, norm: NormFactors, weigher: Weigher) -> None:
         recipe, early, late = self._recipe, self._at[READ], self._at[LATE_READ]
@@ -209,7 +211,7 @@ class VectorUnit(wiring.Component):
         return reals
 
     def _quantise(self, m: Module, reals: list[Signal]) -> list[Any]:
-        definition, enable = Quantiser(), wire(m, self._makes(*_QUANTISED), "quantising")
+        definition, enable = Quantiser(), delay(m, self._makes(*_QUANTISED), 1, "quantising", reset=True)
         groups, saturated = [], []
         for index, group in enumerate(in_groups(reals)):
             quantiser: Any = Copy("disc_vector_quantiser", definition)
@@ -258,7 +260,8 @@ class VectorUnit(wiring.Component):
 
     def _select(self, m: Module, differences: list[Signal]) -> TokenSelector:
         selector = TokenSelector(self._geometry)
-        self._place(m, "selector", selector, Route.MARKS, Route.INDICES)
+        selecting = wire(m, self._makes(Route.MARKS, Route.INDICES), "selecting")  # `list` starts at READ
+        m.submodules.selector = EnableInserter(selecting)(selector)
         listing = self._makes(Route.INDICES)
         m.d.comb += [port.eq(real) for port, real in zip(selector.differences, differences, strict=True)]
         m.d.comb += [

@@ -3,7 +3,8 @@
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import crc, stream, wiring
+from amaranth.lib import stream, wiring
+from amaranth.lib.crc.catalog import CRC16_XMODEM  # pyright: ignore
 from amaranth.lib.wiring import In, Out
 
 from disc.board.protocol import HEADER, SILENCE_SECONDS, Command, Reply
@@ -46,7 +47,7 @@ class HostLink(wiring.Component):
         access: Any = self.accesses.payload
         command, address, length, value = Signal(8), Signal(32), Signal(16), Signal(32)
         count, silence, refused = Signal(range(_RESET_CYCLES)), Signal(range(self._silence + 1)), Signal()
-        m.submodules.checksum = checksum = crc.catalog.CRC16_XMODEM(data_width=8).create()
+        m.submodules.checksum = checksum = CRC16_XMODEM(data_width=8).create()
         m.d.comb += [
             checksum.data.eq(Mux(sent.valid, sent.payload, received.payload)),
             checksum.valid.eq(received.valid & received.ready | sent.valid & sent.ready),

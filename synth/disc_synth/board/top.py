@@ -15,7 +15,8 @@ from amaranth import (
     Signal,
     Value,
 )
-from amaranth.lib import cdc, io, wiring
+from amaranth.lib import io, wiring
+from amaranth.lib.cdc import FFSynchronizer  # pyright: ignore
 
 from disc.board.protocol import BAUD
 from disc.config import Config
@@ -68,8 +69,10 @@ class BoardTop(Elaboratable):
         return m
 
     def _make_clock(self, m: Module, platform: Any) -> None:
-        m.submodules.oscillator = oscillator = io.Buffer("i", platform.request("clk25", dir="-"))
-        m.domains.sync = sync = ClockDomain()
+        m.submodules.oscillator = oscillator = io.Buffer(
+            io.Direction.Input, platform.request("clk25", dir="-")
+        )
+        m.domains.sync = ClockDomain()
         feedback, locked = Signal(), Signal()
         feedback_divisor, divisor = int(_VCO_HERTZ / _OSCILLATOR_HERTZ), int(_VCO_HERTZ / HERTZ)
         m.submodules.pll = Instance(
@@ -92,15 +95,15 @@ class BoardTop(Elaboratable):
             i_CLKI=oscillator.i,
             i_CLKFB=feedback,
             o_CLKOP=feedback,
-            o_CLKOS=sync.clk,
+            o_CLKOS=ClockSignal(),
             o_LOCK=locked,
         )
-        m.submodules.reset = cdc.FFSynchronizer(~locked, sync.rst, init=1, stages=4)
+        m.submodules.reset = FFSynchronizer(~locked, ResetSignal(), init=1, stages=4)
 
     def _attach_serial_port(self, m: Module, port: Any, link: HostLink) -> None:
         m.submodules.receiver = receiver = Receiver(round(HERTZ / BAUD))
         m.submodules.transmitter = transmitter = Transmitter(round(HERTZ / BAUD))
-        m.submodules.rx = rx = io.Buffer("i", port.rx)
+        m.submodules.rx = rx = io.Buffer(io.Direction.Input, port.rx)
         m.d.comb += receiver.line.eq(rx.i)
         _drive(m, "tx", port.tx, transmitter.line)
         wiring.connect(m, receiver.o, link.received)
@@ -108,17 +111,22 @@ class BoardTop(Elaboratable):
 
     def _attach_sdram(self, m: Module, port: Any, pins: Any) -> None:
         """The chip's clock is inverted, which leaves half a cycle for set-up and for hold each way."""
-        m.submodules.sdram_clock = clock = io.DDRBuffer("o", port.clk)
+        clock: Any = io.DDRBuffer(io.Direction.Output, port.clk)
+        m.submodules.sdram_clock = clock
         m.d.comb += clock.o.eq(Cat(0, 1))
         _drive(m, "sdram_enables", port.clk_en + port.cs, 0b11)
         _drive(m, "sdram_command", port.ras + port.cas + port.we, pins.command)
         _drive(m, "sdram_address", port.a + port.ba + port.dqm, Cat(pins.address, pins.bank, pins.masks))
-        m.submodules.sdram_data = data = io.Buffer("io", port.dq)
-        m.domains.falling = falling = ClockDomain(clk_edge="neg", reset_less=True)
-        m.d.comb += [falling.clk.eq(ClockSignal()), data.o.eq(pins.written), data.oe.eq(pins.drive)]
+        m.submodules.sdram_data = data = io.Buffer(io.Direction.Bidir, port.dq)
+        m.domains.falling = ClockDomain(clk_edge="neg", reset_less=True)
+        m.d.comb += [
+            ClockSignal("falling").eq(ClockSignal()),
+            data.o.eq(pins.written),
+            data.oe.eq(pins.drive),
+        ]
         m.d.falling += pins.read.eq(data.i)
 
 
 def _drive(m: Module, name: str, port: Any, value: Any) -> None:
-    m.submodules[name] = buffer = io.Buffer("o", port)
+    m.submodules[name] = buffer = io.Buffer(io.Direction.Output, port)
     m.d.comb += buffer.o.eq(value)

@@ -1,7 +1,8 @@
 """A serial port: eight data bits, no parity, one stop bit."""
 
 from amaranth import Cat, Module, Signal
-from amaranth.lib import cdc, stream, wiring
+from amaranth.lib import stream, wiring
+from amaranth.lib.cdc import FFSynchronizer  # pyright: ignore
 from amaranth.lib.wiring import In, Out
 
 _FRAME_BITS = 10
@@ -24,7 +25,7 @@ class Receiver(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         line = Signal(init=1)
-        m.submodules.synchroniser = cdc.FFSynchronizer(self.line, line, init=1)
+        m.submodules.synchroniser = FFSynchronizer(self.line, line, init=1)
         timer, bits_left, byte = Signal(range(self._divisor)), Signal(range(_FRAME_BITS + 1)), Signal(8)
         with m.If(self.o.ready):
             m.d.sync += self.o.valid.eq(0)
