@@ -119,7 +119,7 @@ class Cutter(wiring.Component):
         ring = self._ring
         row: Any = self.i.payload
         cut: Any = Signal.like(self.o.payload)
-        valid = Signal()
+        waiting: Any = self.o.signature.create()
         busy = Signal()
         start = Signal(ring.count_bits + ring.offset_bits)
         remaining, word_bytes, last, tag = (
@@ -131,28 +131,28 @@ class Cutter(wiring.Component):
         size = Signal(len(cut.bytes))
         end = Signal.like(start)
         reach = Signal(ring.count_bits)
-        free = skid(m, valid, cut.as_value(), self.o) | ~valid
+        free = skid(m, busy, cut.as_value(), waiting)
         m.d.comb += [
             ends_row.eq(remaining <= word_bytes),
             size.eq(Mux(ends_row, remaining, word_bytes)),
             end.eq(start + size),
             reach.eq(end[ring.offset_bits :] + end[: ring.offset_bits].any()),
             self.i.ready.eq(~busy | free & ends_row),
+            cut.start.eq(start),
+            cut.bytes.eq(size),
+            cut.reach.eq(reach),
+            cut.passed.eq(Mux(ends_row, reach, end[ring.offset_bits :])),
+            cut.ends_row.eq(ends_row),
+            cut.last.eq(ends_row & last),
+            cut.tag.eq(tag),
+            waiting.ready.eq(self.o.ready | ~self.o.valid),
         ]
-        with m.If(free):
-            m.d.sync += valid.eq(busy)
+        with m.If(waiting.ready):
+            m.d.sync += self.o.valid.eq(waiting.valid)
+            with m.If(waiting.valid):
+                m.d.sync += Value.cast(self.o.payload).eq(waiting.payload)
         with m.If(free & busy):
-            m.d.sync += [
-                cut.start.eq(start),
-                cut.bytes.eq(size),
-                cut.reach.eq(reach),
-                cut.passed.eq(Mux(ends_row, reach, end[ring.offset_bits :])),
-                cut.ends_row.eq(ends_row),
-                cut.last.eq(ends_row & last),
-                cut.tag.eq(tag),
-                start.eq(end),
-                remaining.eq(remaining - word_bytes),
-            ]
+            m.d.sync += [start.eq(end), remaining.eq(remaining - word_bytes)]
         with m.If(self.i.ready):
             m.d.sync += [
                 busy.eq(self.i.valid),

@@ -45,8 +45,8 @@ class BurstServer(wiring.Component):
 
         def take(channel: str) -> None:
             address = getattr(bus, f"{channel}addr")
-            m.d.comb += getattr(bus, f"{channel}ready").eq(1)
             m.d.sync += [
+                getattr(bus, f"{channel}ready").eq(1),
                 busy.eq(1),
                 access.write.eq(channel == "aw"),
                 access.word.eq(address >> exact_log2(WORD_BYTES)),
@@ -54,6 +54,7 @@ class BurstServer(wiring.Component):
                 beats_left.eq(getattr(bus, f"{channel}len")),
             ]
 
+        m.d.sync += [bus.arready.eq(0), bus.awready.eq(0)]
         with m.If(bus.bready):
             m.d.sync += bus.bvalid.eq(0)
         with m.If(~busy):

@@ -47,7 +47,8 @@ class HostLink(wiring.Component):
         access: Any = self.accesses.payload
         command, address, length, value = Signal(8), Signal(32), Signal(16), Signal(32)
         count, silence, refused = Signal(range(_RESET_CYCLES)), Signal(range(self._silence + 1)), Signal()
-        m.submodules.checksum = checksum = CRC16_XMODEM(data_width=8).create()
+        checksum: Any = CRC16_XMODEM(data_width=8).create()
+        m.submodules.checksum = checksum
         m.d.comb += [
             checksum.data.eq(Mux(sent.valid, sent.payload, received.payload)),
             checksum.valid.eq(received.valid & received.ready | sent.valid & sent.ready),
@@ -83,7 +84,7 @@ class HostLink(wiring.Component):
                 with await_byte(), m.If(received.payload.matches(*Command)):  # pyright: ignore
                     m.next = "header"
             with m.State("header"), await_byte():
-                fields = Cat(address, length)
+                fields: Any = Cat(address, length)
                 m.d.sync += [fields.eq(Cat(fields[8:], received.payload)), count.eq(count + 1)]
                 with m.If(count == HEADER.size - 2):
                     m.next = "begin"
