@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -166,7 +167,8 @@ def test_a_run_that_stops(disc, monkeypatch, error, status, message):
 
 def test_progress_shows_in_a_log_and_ctrl_c_ends_the_real_process(tmp_path):
     command = [sys.executable, "-m", "disc_cli", "generate", "--backend", "float", "--steps", "1000"]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits SIG_IGN
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, preexec_fn=heed) as process:
         shown = process.stderr.read1()
         process.send_signal(signal.SIGINT)
         rest = process.stderr.read().decode()

@@ -67,11 +67,12 @@ class Registers(wiring.Component):
             registers.BASE: self.base,
             registers.PROGRAM: self.program,
         }
+        clearing = delay(m, self.start, 1, "clearing", reset=True)
         counting = delay(m, self.busy, 1, "counting", reset=True)
         for name, register in registers.COUNTERS.items():
             contents[register] = counter = Signal(register.bits, name=name)
             event = delay(m, getattr(self.events, name), 1, f"{name}_event")
-            with m.If(self.start):
+            with m.If(clearing):
                 m.d.sync += counter.eq(0)
             with m.Elif(counting):
                 m.d.sync += counter.eq(counter + event)

@@ -5,6 +5,7 @@ from typing import Any
 
 from disc.isa import instructions as isa
 from disc.isa.buffers import Buffer, Geometry
+from disc.isa.hashes import HASHES
 from disc.isa.instructions import Instruction, Unit
 from disc.isa.registers import Fault
 
@@ -67,6 +68,7 @@ class Interpreter:
             if (
                 instruction is None
                 or not instruction.runs_on(self.geometry)
+                or (instruction is isa.LOAD_HASHED and instruction.decode(word)["hash"] >= len(HASHES))
                 or (instruction.unit and not 0 < a < 2**isa.ROW_COUNT_BITS)
             ):
                 return jobs, Fault.ILLEGAL_INSTRUCTION, position

@@ -13,6 +13,7 @@ from cocotb.triggers import ClockCycles, RisingEdge
 
 from disc.isa import instructions as isa
 from disc.isa.buffers import FETCH_INSTRUCTIONS, INSTRUCTION_BYTES, Buffer
+from disc.isa.hashes import HASHES
 from disc.isa.instructions import QUEUE_DEPTH, Instruction, Unit
 from disc.isa.registers import Fault
 from disc_hw.ports import command_layout
@@ -73,6 +74,8 @@ class _Bench:
         chosen = {name: self.random.getrandbits(bits) for name, bits in instruction.fields.items()}
         if instruction is isa.LOAD_INDICES:  # a command has one part of each buffer, here the new one
             chosen["indexed"] = 0
+        if "hash" in chosen:
+            chosen["hash"] %= len(HASHES)
         if "age" in chosen:
             chosen["age"] %= self._geometry.bank_parts
         return instruction.encode(**(chosen | {"rows": _ROWS} | fields))
@@ -260,6 +263,7 @@ async def refuses_illegal_instructions(dut: Any) -> None:
     )
     illegal += [bench.queued(each) if each.unit else each.encode() for each in lacking]
     illegal += [bench.queued(isa.COPY, rows=register) for register in (0, 2)]
+    illegal.append(bench.queued(isa.LOAD_HASHED, hash=len(HASHES)))
     for word in [*illegal, isa.HALT.encode()]:
         before = [_set(_ROWS, 1), _set(2, 2**isa.ROW_COUNT_BITS + 1), bench.queued(isa.LIST, address=0)]
         await bench.run([*before, word, bench.queued(isa.LIST, address=0)])

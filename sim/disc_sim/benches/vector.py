@@ -65,10 +65,11 @@ class _Bench:
     async def _watch(self) -> None:
         dut, edge = self._dut, RisingEdge(self._dut.clk)
         counters = {name: dut[f"{name}__enable"] for name in self._buffers}
-        counters |= {"saturations": dut.saturations, "selected": dut.selected}
+        counters |= {"selected": dut.selected}
         counts: Counter[str] = Counter()
         while True:
             await edge
+            counts["saturations"] += int(dut.saturations.value)  # the last ones come with `done`
             if dut.done.value:
                 assert dut.command__ready.value
                 self._check(*self._running.popleft(), +counts)

@@ -120,7 +120,7 @@ class Layout:
             for each in (operator, *early):
                 if each.name not in self.tensors:
                     self._place(each, passing=each.name in passing)
-            for name in [name for name in passing & self.tensors.keys() if last_use.get(name, 0) <= index]:
+            for name in sorted(n for n in passing & self.tensors.keys() if last_use.get(n, 0) <= index):
                 passing.remove(name)
                 self.memory.release(self.tensors[name])
             if index >= 3 and (space := self.attention.get(graph.body[index - 3].name)):
