@@ -8,8 +8,8 @@ from disc.config import PRESETS
 from disc.errors import UserError
 from disc_sim.design import cached_verilog
 from disc_synth import ecp5
-from disc_synth.asic.flow import DEFAULT_LIBERTY
 from disc_synth.asic.hierarchy import census
+from disc_synth.asic.liberty import DEFAULT_LIBERTY
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from disc.errors import UserError, unknown
 from disc_cli.outputs import check_writable, json_bytes, make_folder, write_files
 from disc_synth import ecp5, xilinx
 from disc_synth.asic import flow as asic
+from disc_synth.asic.liberty import read_liberty
 from disc_synth.board.sources import BOARDS
 
 FIGURES_VERSION = 1
@@ -50,7 +51,7 @@ def _build(options: Namespace, config: Config, folder: Path) -> tuple[dict[Path,
     if options.target == "xilinx":
         return {}, xilinx.count_resources(config, work)
     if options.target == "asic":
-        return {}, asic.measure(config, asic.read_liberty(options.liberty), work)
+        return {}, asic.measure(config, read_liberty(options.liberty), work)
     if (board := (options.board or "ulx3s").lower()) not in BOARDS:
         raise unknown("board", options.board, BOARDS)
     seed = 1 if options.seed is None else options.seed

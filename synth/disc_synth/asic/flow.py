@@ -5,31 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from disc.config import Config
-from disc.errors import UserError
 from disc_hw.export import TOP, verilog_files
 from disc_synth.asic.hierarchy import INSIDE, UNITS, census
-from disc_synth.asic.mapping import cell_areas, map_design
+from disc_synth.asic.liberty import Liberty
+from disc_synth.asic.mapping import map_design
 from disc_synth.asic.timing import ACTIVITY, POWER_MHZ, time_module
 from disc_synth.tools import Tool, find_tool
 
-DEFAULT_LIBERTY = Path("/usr/share/qflow/tech/osu018/osu018_stdcells.lib")
 
-
-def read_liberty(path: Path | None) -> str:
-    if path is None and not DEFAULT_LIBERTY.exists():
-        raise UserError(
-            "there is no library of cells; give --liberty FILE, or `apt install qflow-tech-osu018`"
-        )
-    try:
-        text = (path or DEFAULT_LIBERTY).read_text("utf-8-sig", errors="replace")
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}; give a Liberty file") from None
-    if not cell_areas(text):
-        raise UserError(f"{path} has no cells with an area; give a Liberty file, uncompressed")
-    return text
-
-
-def measure(config: Config, liberty: str, folder: Path) -> dict[str, Any]:
+def measure(config: Config, liberty: Liberty, folder: Path) -> dict[str, Any]:
     yosys, sta = find_tool("yosys"), find_tool("sta")
     units = _map(yosys, config, liberty, folder / "whole")
     timings = {module: time_module(sta, module, folder / "whole") for module in units}
@@ -64,7 +48,7 @@ def _without(config: Config) -> dict[str, dict[str, Any]]:
     return {name: each for name, each in changes.items() if getattr(config, name)}
 
 
-def _map(yosys: Tool, config: Config, liberty: str, folder: Path) -> dict[str, dict[str, Any]]:
+def _map(yosys: Tool, config: Config, liberty: Liberty, folder: Path) -> dict[str, dict[str, Any]]:
     design = verilog_files(config)
     instances, bits = census(design)
     return {

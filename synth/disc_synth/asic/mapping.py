@@ -7,6 +7,7 @@ from pathlib import Path
 
 from disc_hw.export import TOP
 from disc_synth.asic.hierarchy import UNITS
+from disc_synth.asic.liberty import Liberty
 from disc_synth.tools import Tool, run_yosys
 
 CELLS, RAM_PINS, NETLIST = "cells.lib", "ram_pins.lib", "netlist.vg"
@@ -16,26 +17,29 @@ _HERE = Path(__file__).parent
 _ABC_SCRIPT = "strash\ndc2\nmap\ntopo\nbuffer -p -N 12\nupsize\ndnsize\n"
 
 
-def map_design(yosys: Tool, design: Mapping[str, str], liberty: str, folder: Path) -> dict[str, float]:
+def map_design(yosys: Tool, design: Mapping[str, str], liberty: Liberty, folder: Path) -> dict[str, float]:
     """Writes NETLIST and the libraries. Returns each unit's own area in µm², for one instance."""
     units = [name for name in UNITS if f"{name}.v" in design]
     sources = {
         **design,
         "disc_ram.v": (_HERE / "ram_pins.v").read_text(),
         RAM_PINS: (_HERE / RAM_PINS).read_text(),
-        CELLS: liberty,
+        CELLS: liberty.text,
         "map.abc": _ABC_SCRIPT,
     }
     commands = [
         f"read_liberty -lib {RAM_PINS}",
+        f"read_liberty -lib -ignore_miss_func {CELLS}",
         f"hierarchy -top {TOP}",
         f"setattr -mod -set keep_hierarchy 1 {' '.join(units)}",
         f"synth -flatten -noabc -noshare -top {TOP}",
+        "rename -wire t:$_*DFF*",
         f"dfflibmap -liberty {CELLS}",
         f"abc -liberty {CELLS} -script map.abc",
         "setundef -zero",
         "splitnets",
         "opt_clean -purge",
+        *_input_buffers(liberty, units),
         "tee -o cells.json stat -json",
         f"write_verilog -noattr -noexpr -simple-lhs {NETLIST}",
     ]
@@ -43,7 +47,7 @@ def map_design(yosys: Tool, design: Mapping[str, str], liberty: str, folder: Pat
     netlist = folder / NETLIST
     netlist.write_text(re.sub(r"\bsigned ", "", netlist.read_text()))  # which OpenSTA cannot parse
 
-    areas, modules = cell_areas(liberty), json.loads((folder / "cells.json").read_text())["modules"]
+    areas, modules = liberty.areas, json.loads((folder / "cells.json").read_text())["modules"]
     return {
         name: sum(
             areas.get(cell, 0) * count for cell, count in modules[f"\\{name}"]["num_cells_by_type"].items()
@@ -52,7 +56,9 @@ def map_design(yosys: Tool, design: Mapping[str, str], liberty: str, folder: Pat
     }
 
 
-def cell_areas(liberty: str) -> dict[str, float]:
-    parts = re.split(r'\bcell\s*\(\s*"?([^\s")]+)"?\s*\)', re.sub(r"/\*.*?\*/", "", liberty, flags=re.S))
-    areas = (re.search(r'\barea\s*:\s*"?([\d.eE+-]+)', body) for body in parts[2::2])
-    return {name: float(area[1]) for name, area in zip(parts[1::2], areas, strict=True) if area}
+def _input_buffers(liberty: Liberty, units: list[str]) -> list[str]:
+    """Each unit is buffered alone, so without these a broadcast would meet a dozen loads in every lane."""
+    if liberty.buffer is None:
+        return []
+    cell, source, output = liberty.buffer
+    return [f"iopadmap -bits -inpad {cell} {output}:{source} {' '.join(units)}"]
