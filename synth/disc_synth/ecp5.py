@@ -42,7 +42,7 @@ _SYNTHESIS = (
     "write_json netlist.json",
 )
 _ROUTING = (
-    f"--json netlist.json --lpf {BOARD_TOP}.lpf --placer static --router router2 --tmg-ripup "
+    f"--json netlist.json --lpf {BOARD_TOP}.lpf --placer static --router router2 "
     "--timing-allow-fail --report report.json --detailed-timing-report --textcfg routed.config"
 )
 _SMALLER = "choose a smaller configuration, such as fpga"

@@ -54,6 +54,7 @@ def test_a_file_for_each_module_and_no_definition_twice(exported):
     texts = {name: (exported / name).read_text("ascii") for name in names}
     assert sorted(names) == sorted(path.name for path in exported.glob("*.v"))
     assert all(re.findall(r"^module (\w+)", text, re.M) == [name[:-2]] for name, text in texts.items())
+    assert not any(re.search(r"always @\*\n.* = \d+'\w+;", text) for text in texts.values())  # never runs
     assert max(Counter(text.replace(name[:-2], "") for name, text in texts.items()).values()) == 1
     assert not [line for text in texts.values() for line in re.findall(r"^ *reg (?!wake).*=.*", text, re.M)]
 

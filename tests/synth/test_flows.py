@@ -21,7 +21,7 @@ from disc_synth.asic.liberty import DEFAULT_LIBERTY
         ("--target xilinx --seed 2", "only to --target ecp5"),
         ("--liberty cells.lib", "only to --target asic"),
         ("--target asic --liberty missing.lib", "cannot read missing.lib"),
-        ("--target asic --liberty /dev/null", "no cells"),
+        ("--target asic --liberty /dev/null", "no buffer"),
     ],
 )
 def test_refusals(disc, line, message):
@@ -32,7 +32,7 @@ def test_refusals(disc, line, message):
 def test_a_missing_tool_is_named(disc, monkeypatch):
     monkeypatch.setenv("NEXTPNR_ECP5", "no-such-program")
     assert "NEXTPNR_ECP5 names 'no-such-program'" in disc("synth").err
-    Path("cells.lib").write_text("cell(INV) { area : 1; }")
+    Path("cells.lib").write_text('cell(BUF) { area : 1; pin(A) {} pin(Y) { function : "A"; } }')
     monkeypatch.setenv("PATH", "")
     assert "apt install opensta" in disc("synth --target asic --liberty cells.lib").err
 

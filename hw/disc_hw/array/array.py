@@ -133,10 +133,12 @@ class Array(wiring.Component):
         """The inputs that all lanes share, whether the job's slot is the last, and its planes in use."""
         feeder, slicer = self._feeder, self._slicer
         push, job, ragged = Signal(), Signal(layouts.job_layout(self._geometry)), Signal()
+        operand, place = Signal.like(feeder.operand), Signal.like(feeder.place)
+        m.d.comb += [job["operand"].eq(operand), job["place"].eq(place)]
 
         def take_from(source: Feeder | Slicer) -> None:
             m.d.comb += [push.eq(source.push), ragged.eq(source.ragged)]
-            m.d.comb += [job["operand"].eq(source.operand), job["place"].eq(source.place)]
+            m.d.comb += [operand.eq(source.operand), place.eq(source.place)]
             wiring.connect(m, source.operands, wiring.flipped(self.operands))
 
         take_from(feeder)

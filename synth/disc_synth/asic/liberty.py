@@ -13,7 +13,7 @@ DEFAULT_LIBERTY = Path("/usr/share/qflow/tech/osu018/osu018_stdcells.lib")
 class Liberty:
     text: str
     areas: dict[str, float]
-    buffer: tuple[str, str, str] | None
+    buffer: tuple[str, str, str]
     """A buffer of middling size, its input and its output."""
 
 
@@ -32,10 +32,10 @@ def read_liberty(path: Path | None) -> Liberty:
                 for source, output in (list(pins), list(pins)[::-1]):
                     if re.search(rf'\bfunction\s*:\s*"\(?{re.escape(source)}\)?"', pins[output]):
                         buffers.append((cell, source, output))
-    if not areas:
-        raise UserError(f"{path} has no cells with an area; give a Liberty file, uncompressed")
+    if not buffers:
+        raise UserError(f"{path} has no buffer with an area; give a Liberty file of standard cells")
     buffers.sort(key=lambda each: areas[each[0]])
-    return Liberty(text, areas, buffers[(len(buffers) - 1) // 3] if buffers else None)
+    return Liberty(text, areas, buffers[(len(buffers) - 1) // 3])
 
 
 def _groups(kind: str, text: str) -> dict[str, str]:

@@ -20,12 +20,14 @@ _ABC_SCRIPT = "strash\ndc2\nmap\ntopo\nbuffer -p -N 12\nupsize\ndnsize\n"
 def map_design(yosys: Tool, design: Mapping[str, str], liberty: Liberty, folder: Path) -> dict[str, float]:
     """Writes NETLIST and the libraries. Returns each unit's own area in µm², for one instance."""
     units = [name for name in UNITS if f"{name}.v" in design]
+    buffer, source, output = liberty.buffer
     sources = {
         **design,
         "disc_ram.v": (_HERE / "ram_pins.v").read_text(),
         RAM_PINS: (_HERE / RAM_PINS).read_text(),
         CELLS: liberty.text,
         "map.abc": _ABC_SCRIPT,
+        "map.constr": f"set_driving_cell {buffer}\nset_load 0\n",  # or ABC leaves registers unbuffered
     }
     commands = [
         f"read_liberty -lib {RAM_PINS}",
@@ -35,11 +37,12 @@ def map_design(yosys: Tool, design: Mapping[str, str], liberty: Liberty, folder:
         f"synth -flatten -noabc -noshare -top {TOP}",
         "rename -wire t:$_*DFF*",
         f"dfflibmap -liberty {CELLS}",
-        f"abc -liberty {CELLS} -script map.abc",
+        f"abc -liberty {CELLS} -constr map.constr -script map.abc",
         "setundef -zero",
         "splitnets",
         "opt_clean -purge",
-        *_input_buffers(liberty, units),
+        # Or a broadcast would meet a dozen loads in every lane.
+        f"iopadmap -bits -inpad {buffer} {output}:{source} {' '.join(units)} %% */w:clk %d */w:rst %d",
         "tee -o cells.json stat -json",
         f"write_verilog -noattr -noexpr -simple-lhs {NETLIST}",
     ]
@@ -54,11 +57,3 @@ def map_design(yosys: Tool, design: Mapping[str, str], liberty: Liberty, folder:
         )
         for name in units
     }
-
-
-def _input_buffers(liberty: Liberty, units: list[str]) -> list[str]:
-    """Each unit is buffered alone, so without these a broadcast would meet a dozen loads in every lane."""
-    if liberty.buffer is None:
-        return []
-    cell, source, output = liberty.buffer
-    return [f"iopadmap -bits -inpad {cell} {output}:{source} {' '.join(units)}"]
