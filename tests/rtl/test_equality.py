@@ -115,7 +115,7 @@ def test_other_configurations(name):
     assert_equal_on(
         models.dit(attention_head_dim=72, num_layers=1, sample_size=6), OTHERS[name], METHODS["disc"]
     )
-    module = models.awkward_pixart(num_layers=1, num_attention_heads=1, attention_head_dim=16)
+    module = models.awkward_pixart(num_layers=1, num_attention_heads=1, attention_head_dim=12)
     assert_equal_on(module, OTHERS[name], [RENEW, REUSE], size=(34, 32), layers=False)
 
 
