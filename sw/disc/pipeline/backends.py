@@ -34,7 +34,7 @@ class Backends:
         self._graph = graph
 
     @cached_property
-    def quantised(self) -> QuantisedGraph:
+    def _quantised(self) -> QuantisedGraph:
         return quantise(self._graph, statistics(self._model))
 
     def make(self, name: str) -> Backend:
@@ -43,9 +43,9 @@ class Backends:
                 calibration = statistics(self._model) if self._graph.coarse else None
                 return FloatBackend(self._graph, self._float_device, calibration)
             case "golden":
-                return GoldenBackend(self.quantised)
+                return GoldenBackend(self._quantised)
             case "rtl" | "board" if (name == "board") == bool(self._options.port):
                 from disc.rtl_backend import RtlBackend  # the compiler, which the others do not need
 
-                return RtlBackend(self.quantised, self._config, self._options)
+                return RtlBackend(self._quantised, self._config, self._options)
         raise unknown("backend", name, BACKENDS)

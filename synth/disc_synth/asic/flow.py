@@ -22,12 +22,12 @@ def measure(config: Config, liberty: Liberty, folder: Path) -> dict[str, Any]:
         own = watts[module] - sum(watts.get(inner, 0) for inner in INSIDE.get(module, ()))
         unit |= {"delay_ns": timings[module].delay_ns, "power_mw": 1000 * max(own, 0)}
 
-    logic, sram = _totals(units)
+    logic, sram = _total(units, "area_mm2"), _total(units, "sram_bytes")
     costs = {}
     for name, changes in _without(config).items():
-        rest = _totals(_map(yosys, replace(config, **changes), liberty, folder / f"without_{name}"))
-        area = logic - rest[0]
-        costs[name] = {"area_mm2": area, "share_of_logic": area / logic, "sram_bytes": sram - rest[1]}
+        rest = _map(yosys, replace(config, **changes), liberty, folder / f"without_{name}")
+        area, added_sram = logic - _total(rest, "area_mm2"), sram - _total(rest, "sram_bytes")
+        costs[name] = {"area_mm2": area, "share_of_logic": area / logic, "sram_bytes": added_sram}
     return {
         "multipliers": config.multipliers,
         "area_mm2": logic,
@@ -61,7 +61,5 @@ def _map(yosys: Tool, config: Config, liberty: Liberty, folder: Path) -> dict[st
     }
 
 
-def _totals(units: dict[str, dict[str, Any]]) -> tuple[float, int]:
-    return sum(each["area_mm2"] for each in units.values()), sum(
-        each["sram_bytes"] for each in units.values()
-    )
+def _total(units: dict[str, dict[str, Any]], figure: str) -> float:
+    return sum(unit[figure] for unit in units.values())
