@@ -18,7 +18,7 @@ from disc_synth.ip.header import c_header
 from equality import FOUR_CORES, FOUR_CORES_TOML
 from pipeline import folders
 
-pytestmark = pytest.mark.usefixtures("saved")
+pytestmark = pytest.mark.usefixtures("saved", "disc")  # which also leaves the checkout
 TINY, HEADER = PRESETS["tiny"], field_offsets("header")
 STORED = Path(__file__).with_name("version_1.disc")
 
