@@ -31,13 +31,15 @@ class Proof:
             self._inputs += [value for is_input, _, value in flat_ports(unit, "_") if is_input]
 
     def inner(self, path):
-        """A signal that the unit drives, as in "ring.tail", for the invariants that induction needs."""
+        """A port or a signal of a part, as in "ring.tail", for the invariants that induction needs."""
         *parents, name = path.split(".")
         fragment = self._fragment
         for parent in parents:
             fragment = next(child for child, its_name, _ in fragment.subfragments if its_name == parent)
-        driven = (each for statements in fragment.statements.values() for each in statements._lhs_signals())
-        return next(each for each in driven if each.name == name)
+        [unit, *_] = fragment.origins
+        driven = (each for lines in fragment.statements.values() for each in lines._lhs_signals())
+        ports = (value for *_, value in flat_ports(unit, "__"))
+        return next(each for each in (*ports, *driven) if each.name == name)
 
     def free(self, shape):
         self._inputs.append(Signal(shape, name=f"free_{len(self._inputs)}"))
@@ -78,8 +80,8 @@ class Proof:
     def constant(self, value):
         self.given(Value.cast(value) == self.before(value), self.before(1))
 
-    def prove(self, folder, depth=3, bounded=False):
-        """For all time, or if `bounded`, for the first `depth` cycles. Every cover must be reached."""
+    def prove(self, folder, depth=3):
+        """For all time, by induction over `depth` cycles. Every cover must be reached."""
         assert self._covers
         design = rtlil.convert(self.m, platform=self._library, ports=self._inputs)
         files = {"top.il": design} | {f"{name}.v": text for name, text in self._library.sources.items()}
@@ -87,7 +89,7 @@ class Proof:
         sections = {
             "tasks": ["rules", "covers"],
             "options": [
-                f"rules: mode {'bmc' if bounded else 'prove'}",
+                "rules: mode prove",
                 f"rules: depth {depth}",
                 "covers: mode cover",
                 "covers: depth 24",

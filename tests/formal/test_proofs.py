@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from amaranth import Cat, Mux, Signal, Value
 
-from disc.config import PRESETS
+from disc.config import KIB, PRESETS
 from disc.isa import instructions as isa
 from disc.isa.hashes import HASHES
 from disc.isa.instructions import QUEUE_DEPTH, Unit
@@ -15,11 +15,12 @@ from disc_hw import axi
 from disc_hw.array.dispatch import Dispatcher
 from disc_hw.control.queues import Queue
 from disc_hw.control.registers import Registers
-from disc_hw.dma.cutter import BeatRing, Cutter
+from disc_hw.dma.cutter import BeatRing, Cutter, cut_layout
 from disc_hw.dma.requester import Requester
 from disc_hw.dma.rows import Rows
 from disc_hw.dma.writer import Writer
-from disc_hw.fabric import Arbiter
+from disc_hw.fabric import Arbiter, Router, Scratchpad
+from disc_hw.fabric.scratchpad import bank_count
 from disc_hw.parts.fifo import Fifo
 from disc_hw.ports import PAGE_BITS
 from formal.proving import Proof
@@ -47,6 +48,17 @@ def channel_rule(proof, bus, name, ours=True):
 def stored_in(proof, ring):
     tail, head = proof.inner(f"{ring}.tail"), proof.inner(f"{ring}.head")
     return (tail - head)[: len(tail)]
+
+
+def held_in(proof, fifo):
+    """The items in a FIFO inside the unit, which must have room for each that comes."""
+    stored, popped, offers = (
+        stored_in(proof, f"{fifo}.ring"),
+        *(proof.inner(f"{fifo}.{name}") for name in ("popped_1", "o__valid")),
+    )
+    proof.holds((proof.inner(f"{fifo}.level") == stored + popped) & (popped <= offers))
+    proof.holds(proof.inner(f"{fifo}.i__ready"), proof.inner(f"{fifo}.i__valid"))
+    return stored + offers
 
 
 def fifo_proof(most):
@@ -104,14 +116,40 @@ def test_bursts_hold_stay_in_a_page_and_in_the_window_and_are_counted(config, tm
     proof.prove(tmp_path)
 
 
-def test_write_data_holds_while_stalled_for_the_first_cycles(tmp_path):
-    proof = Proof(unit := Writer(replace(TINY, bus_bits=32, bursts=2), 2, 1))
-    row = unit.rows.payload
-    proof.given((row.bytes > 0) & (row.bytes < 16) & (row.word_bytes > 0) & (row.word_bytes <= 2))
-    stream_rule(proof, unit.rows, ours=False)
+@pytest.mark.parametrize(("bus_bits", "widest"), [(32, 3), (32, 9), (64, 16)])
+def test_write_data_holds_while_stalled(bus_bits, widest, tmp_path):
+    proof = Proof(unit := Writer(replace(TINY, bus_bits=bus_bits, bursts=2), widest, 1))
+    ring, inner = BeatRing(bus_bits // 8, widest), proof.inner
+    proof.given(unit.rows.payload.word_bytes <= widest)
     channel_rule(proof, unit.bus, "aw")
     channel_rule(proof, unit.bus, "w")
-    proof.prove(tmp_path, depth=14, bounded=True)
+
+    # The invariants: every word on its way starts where the one before left off, beyond the complete beats.
+    def follows(first, valid, start, reach, passed):
+        """Returns the word's beats and its place in the first, and the next word's first beat."""
+        beats = ring.beats_between(first, reach)
+        proof.holds(start[ring.offset_bits :] == first[: ring.slot_bits], valid)
+        proof.holds((beats <= ring.touched) & (ring.beats_between(first, passed) <= beats), valid)
+        return beats, start[: ring.offset_bits], Mux(valid, passed, first)
+
+    def staged(stage):
+        return [inner(f"{name}_{stage}") for name in ("valid", "start", "reach", "passed")]
+
+    proof.holds(ring.beats_between(inner("sent"), inner("complete")) <= ring.slots)
+    beats, offset, first = follows(inner("complete"), *staged(2))
+    for name, bits in (("word", 8), ("strobes", 1)):
+        beyond = inner(name) << offset * bits >> beats * (bits * ring.bus_bytes)
+        proof.holds(beyond == 0, inner("valid_2"))
+    cuts = [(*staged(1), inner("size_1"))]
+    for valid, word in (("o__valid", "o__payload"), ("skid_full", "skid")):
+        cut = cut_layout(ring, 1)(inner(f"cutter.{word}"))
+        cuts.append((inner(f"cutter.{valid}"), cut.start, cut.reach, cut.passed, cut.bytes))
+    for valid, *place, size in cuts:
+        beats, offset, first = follows(first, valid, *place)
+        proof.holds((size <= widest) & (offset + size <= beats * ring.bus_bytes), valid)
+    proof.holds(inner("cutter.start")[ring.offset_bits :] == first)
+    proof.holds(inner("cutter.word_bytes") <= widest, inner("cutter.busy"))
+    proof.prove(tmp_path)
 
 
 def test_the_registers_answer_each_request_once_and_hold_the_answer(tmp_path):
@@ -135,6 +173,49 @@ def test_a_shared_port_keeps_the_handshakes_of_its_cores(tmp_path):
         channel_rule(proof, unit.port, name, ours=False)
         proof.holds(sum(channel_rule(proof, core, name) for core in unit.cores) <= 1)
     proof.prove(tmp_path)
+
+
+def test_a_router_keeps_the_handshakes_and_has_room_for_every_beat(tmp_path):
+    config = replace(TINY, bus_bits=32, bursts=2, scratchpad=8 * KIB)
+    proof = Proof(unit := Router(config))
+    core, memory = unit.core, unit.memory
+    for access in (unit.scratchpad.read, unit.scratchpad.write):
+        proof.given(access.wanted, access.granted)
+    moved = {}
+    for name in ("ar", "aw", "w"):
+        moved[name] = channel_rule(proof, core, name, ours=False)
+        channel_rule(proof, memory, name)
+    for name in "rb":
+        channel_rule(proof, memory, name, ours=False)
+        moved[name] = channel_rule(proof, core, name)
+
+    ahead, arriving = proof.inner("ahead"), proof.inner("beats.i__valid")
+    proof.holds((ahead == held_in(proof, "beats") + arriving) & (ahead <= 8))
+    unanswered = proof.balance(moved["aw"] & core.awid, moved["b"] & proof.inner("answer_order.ring.popped"))
+    proof.given(unanswered < config.bursts, core.awvalid & core.awid)
+    proof.holds(unanswered == held_in(proof, "aw_bursts") + proof.inner("written"))
+    proof.holds(unanswered <= config.bursts)
+    proof.reaches(ahead == 8)
+    proof.reaches(proof.inner("written") == config.bursts)
+    proof.prove(tmp_path)
+
+
+def test_each_bank_of_the_scratchpad_serves_one_core_and_starves_none(tmp_path):
+    config = replace(TINY, bus_bits=32, cores=3, scratchpad=8 * KIB)
+    proof, banks = Proof(unit := Scratchpad(config)), bank_count(config)
+    for accesses in ([core.read for core in unit.cores], [core.write for core in unit.cores]):
+        for bank in range(banks):
+            here = [each.wanted & (each.beat % banks == bank) for each in accesses]
+            granted = Cat(each.granted for each in accesses) & Cat(here)
+            proof.holds(sum(granted) == Cat(here).any())
+        for each in accesses:
+            waiting, waited = each.wanted & ~each.granted, Signal(range(config.cores + 1))
+            proof.m.d.sync += waited.eq(Mux(waiting, waited + 1, 0))
+            proof.handshake(each.wanted, each.granted, each.beat, ours=False)
+            proof.holds(each.wanted, each.granted)
+            proof.holds(waited < config.cores)
+            proof.reaches(waited == config.cores - 1)
+    proof.prove(tmp_path, depth=config.cores + 2)
 
 
 @pytest.mark.parametrize("name", HASHES)
