@@ -35,6 +35,12 @@ def test_file_is_read_as_people_save_it(tmp_path, raw):
     assert load_config(path) == replace(PRESETS["fpga"], lanes=4, memory=96 * KIB, hash="modulo")
 
 
+def test_values_need_no_quotes_and_no_lower_case(tmp_path):
+    path = tmp_path / "device.toml"
+    path.write_text("preset = Tiny\nmemory = 96 KiB  # roomy\nSAR = False\nslicing=TRUE\nlanes = 0x8\n")
+    assert load_config(path) == replace(PRESETS["tiny"], lanes=8, memory=96 * KIB, sar=False)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -52,6 +58,7 @@ def test_file_is_read_as_people_save_it(tmp_path, raw):
         ("version = 2", "upgrade"),
         ('preset = "huge"', "unknown preset"),
         ("lanes = 4\nLanes = 8", "set twice"),
+        ("lanes = 1 6", "whole number"),
         ("lanes: 4", "not valid TOML"),
     ],
 )
