@@ -64,7 +64,7 @@ class Ram(wiring.Component):
         super().__init__({"write": In(write_port(shape, depth)), "read": In(read_port(shape, depth))})
 
     def elaborate(self, platform: Library) -> Instance:
-        platform.sources["disc_ram"] = _VERILOG
+        platform.written["disc_ram"] = _VERILOG
         return Instance(
             "disc_ram",
             p_WIDTH=len(Value.cast(self.write.data)),
