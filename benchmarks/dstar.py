@@ -9,6 +9,7 @@ import numpy as np
 
 from disc.config import KIB, PRESETS, Config
 from disc.device import DeviceOptions
+from disc.differences import PAPER_MEAN_WIDTH
 from disc.golden.backend import GoldenBackend
 from disc.isa.registers import cycles_by_cause
 from disc.methods import fmdq, load_method
@@ -22,7 +23,6 @@ from disc_sim.roofline import workloads
 from disc_sim.roofline.workloads import Workload, random_rows
 
 SMALL = PRESETS["small"]
-PAPER_BITS = 4.3
 
 
 def _slices(config: Config) -> None:
@@ -104,9 +104,9 @@ def block() -> None:
         quantised = sparse.quantised()
         passes = sparse.run(GoldenBackend(quantised), steps, patches)
         bits = np.mean([list(each.widths.values()) for each in passes])
-        if abs(bits - PAPER_BITS) < 0.05:
+        if abs(bits - PAPER_MEAN_WIDTH) < 0.05:
             break
-        low, high = (step, high) if bits > PAPER_BITS else (low, step)
+        low, high = (step, high) if bits > PAPER_MEAN_WIDTH else (low, step)
     passes = sparse.run(RtlBackend(quantised, SMALL), steps, patches)
     plain = dense.counters(SMALL, DeviceOptions())["cycles"]
     cycles = [each.counters["cycles"] for each in passes]

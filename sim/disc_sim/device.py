@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disc.config import Config
-from disc.device import DeviceOptions, describe_hang, patience, signs_of_life
+from disc.device import HARNESSES, DeviceOptions, describe_hang, patience, signs_of_life
 from disc.errors import DeviceError, UserError, unknown
 from disc.isa import registers
 from disc.isa.instructions import ADDRESS_BITS, PAGE_BYTES
@@ -19,7 +19,6 @@ from disc_sim.design import cached_verilog
 from disc_sim.fast import FastHarness
 from disc_sim.harness import Harness
 
-_HARNESSES = ("fast", "cocotb")
 _MOST_CYCLES = 1_000_000  # of latency, or for a beat
 
 
@@ -125,8 +124,8 @@ def _register(offset: int) -> int:
 
 
 def _check(options: DeviceOptions, size: int) -> None:
-    if options.harness not in _HARNESSES:
-        raise unknown("harness", options.harness, _HARNESSES)
+    if options.harness not in HARNESSES:
+        raise unknown("harness", options.harness, HARNESSES)
     for name, cycles in (("memory latency", options.memory_latency), ("beat time", options.beat_cycles)):
         if not isinstance(cycles, int) or not 1 <= cycles <= _MOST_CYCLES:
             raise UserError(f"the {name} is {cycles!r}; give 1 to {_MOST_CYCLES:,} whole cycles")

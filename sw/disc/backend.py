@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from disc.numbers.formats import Floats
 from disc.operators import Step
 
+HOST_BACKENDS = ("float", "golden")
+BACKENDS = (*HOST_BACKENDS, "rtl")
+
 Observer = Callable[[str, NDArray[np.floating], NDArray[np.int64]], None]
 """Called in graph order with a result's name, its values in the model's units, and their rows' tokens."""
 

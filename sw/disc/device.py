@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ from disc.errors import UserError
 from disc.isa import registers
 from disc.isa.instructions import Unit
 from disc.isa.registers import Register, Teams
+
+HarnessName = Literal["fast", "cocotb"]
+HARNESSES = get_args(HarnessName)
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class DeviceOptions:
     """If given, the bytes a cycle that reads and writes may take together."""
     stall_seed: int | None = None
     """If given, every AXI channel also stalls at random."""
-    harness: Literal["fast", "cocotb"] = "fast"
+    harness: HarnessName = "fast"
     waveform: Waveform | None = None
     timeline: list[Activity] | None = field(default=None, compare=False, repr=False)
     """If given, each device appends its activity."""

@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from disc.numbers.formats import SLICE_BITS, WIDTH_GROUP, Floats, round_up
 
+PAPER_MEAN_WIDTH = 4.3
+"""The mean bits of a difference that DSTAR's paper reports."""
 PAPER_TOKENS = 64
 """The paper's group is one channel over this many adjacent tokens."""
 PAPER_BITS = 8
@@ -16,7 +18,7 @@ def mean_width(delta: NDArray) -> float:
     rows, columns = delta.shape
     padded = np.zeros((rows, round_up(columns, WIDTH_GROUP)), np.int32)
     padded[:, :columns] = delta
-    return float(_widths(padded.reshape(-1, WIDTH_GROUP).T).mean()) if rows else 0.0
+    return float(group_widths(padded.reshape(-1, WIDTH_GROUP).T).mean()) if rows else 0.0
 
 
 def paper_groups(delta: Floats) -> tuple[Floats, float]:
@@ -28,11 +30,11 @@ def paper_groups(delta: Floats) -> tuple[Floats, float]:
         scale = 2.0 ** np.ceil(np.log2(np.maximum(np.maximum(part.max(0) / most, part.min(0) / ~most), 1)))
         codes = np.rint(part / scale)
         kept[start : start + PAPER_TOKENS] = codes * scale
-        bits += len(part) * np.maximum(_widths(codes.astype(np.int32)), SLICE_BITS).sum()
+        bits += len(part) * np.maximum(group_widths(codes.astype(np.int32)), SLICE_BITS).sum()
     return kept, float(bits / delta.size)
 
 
-def _widths(groups: NDArray[np.int32]) -> NDArray[np.int32]:
+def group_widths(groups: NDArray[np.int32]) -> NDArray[np.int32]:
     """For each column, the least whole slices that hold it in two's complement, in bits; 0 for all zeros."""
     folded = groups << 1 ^ groups >> 31  # 0, -1, 1, -2, ... become 0, 1, 2, 3, ...
     bits = np.frexp(np.ascontiguousarray(folded).max(0))[1]

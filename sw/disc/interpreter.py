@@ -26,6 +26,7 @@ from disc.operators import (
     Step,
     unneeded,
 )
+from disc.pass_order import PassOrder
 
 Matrix = Any
 """A NumPy array or a PyTorch tensor, with a row for each token."""
@@ -114,7 +115,7 @@ class Interpreter:
     ) -> None:
         limits.check(graph, tokens, inputs, steps)
         self._graph, self._arithmetic, self._tokens, self._observer = graph, arithmetic, tokens, observer
-        self._order = limits.PassOrder(graph, tokens, steps)
+        self._order = PassOrder(graph, tokens, steps)
         self._setup = graph.setup
         modes = {step.tokens for step in steps} | {step.attention for step in steps}
         self._constants = {name: arithmetic.from_model(name, rows) for name, rows in inputs.items()}

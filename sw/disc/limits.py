@@ -1,12 +1,10 @@
 """Refuse what exceeds the number formats or this machine's memory, before the work starts."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
-import psutil
 
-from disc import work
+from disc import host, work
 from disc.errors import UserError
 from disc.numbers import formats
 from disc.numbers.formats import Floats
@@ -23,8 +21,6 @@ from disc.operators import (
     unneeded,
 )
 
-_CGROUPS = Path("/sys/fs/cgroup")
-_OWN_CGROUPS = Path("/proc/self/cgroup")
 _LIVE_TENSORS = 4  # in units of the largest: the residual stream, sources, and a result being joined
 _SLICE_BYTES = 2**27  # attention's and the linear layers' working arrays
 
@@ -66,7 +62,9 @@ def check_sizes(
         if len({heights[name] for name in matched}) > 1:
             counts = " and ".join(f"{name} has {heights[name]}" for name in matched)
             raise UserError(f"{operator.name} needs equal numbers of rows, but {counts}")
-    check_memory(_branch_bytes(graph, heights, steps) if memory is None else memory, f"{tokens:,} tokens")
+    host.check_memory(
+        _branch_bytes(graph, heights, steps) if memory is None else memory, f"{tokens:,} tokens"
+    )
 
 
 def _check_static_masks(graph: Graph, heights: Mapping[str, int]) -> None:
@@ -79,31 +77,6 @@ def _check_static_masks(graph: Graph, heights: Mapping[str, int]) -> None:
                     f"SAR needs a static mask for {operator.name} of shape {shape} with a square in "
                     "every row; profile the model at this size"
                 )
-
-
-class PassOrder:
-    """Checks the arguments of a branch's passes, and that each finds the caches and masks it needs."""
-
-    def __init__(self, graph: Graph, tokens: int, steps: set[Step]) -> None:
-        self._shape, self._steps = (tokens, graph.inputs[PATCHES]), steps
-        self._done: set[str] = set()  # the modes of the passes so far
-
-    def admit(self, patches: Floats, conditioning: Mapping[str, Floats], step: Step) -> None:
-        check_matrix(PATCHES, patches, *self._shape)
-        for name, rows in conditioning.items():
-            check_matrix(f"the conditioning of {name}", rows, None, rows.shape[-1])
-        if step not in self._steps:
-            raise UserError(f"this branch was not opened for {step}; name it among the steps")
-        if step.tokens == "reuse" and "renew" not in self._done:
-            raise UserError("a step reuses tokens before any has renewed the caches; start with a dense step")
-        keeps_old_rows = step.attention == "masked" or (step.attention, step.tokens) == ("record", "reuse")
-        if keeps_old_rows and "record" not in self._done:
-            raise UserError("a step needs masks before any has recorded them; start with a dense step")
-        if step.forecast and not self._done:
-            raise UserError("a step forecasts before any has run the model; start with a dense step")
-        if step.attention == "replay" and "store" not in self._done:
-            raise UserError("a step replays probabilities before any has stored them; start with a store")
-        self._done |= {step.tokens, step.attention}
 
 
 def check_tokens(count: int) -> None:
@@ -135,36 +108,6 @@ def check_widths(graph: Graph) -> None:
             raise UserError(
                 f"{operator.name} sums over {width:,} channels; use a model with at most {most:,}"
             )
-
-
-def check_memory(needed: int, purpose: str) -> None:
-    available = available_memory()
-    if needed > available:
-        raise UserError(
-            f"{purpose} would take {needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB is free; "
-            "choose a smaller picture, or a method without masks such as ctr"
-        )
-
-
-def available_memory() -> int:
-    """Bytes that this process can still take, within the limits of its control groups."""
-    room = [int(psutil.virtual_memory().available)]
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
-        _, controllers, path = line.split(":", 2)
-        if controllers in ("", "memory"):  # version 2 and version 1
-            own = Path(path.lstrip("/"))
-            room += [_cgroup_room(_CGROUPS / controllers / group, room[0]) for group in (own, *own.parents)]
-    return max(min(room), 0)
-
-
-def _cgroup_room(folder: Path, unlimited: int) -> int:
-    for limit_file, used_key in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
-        try:
-            used = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-            return int((folder / limit_file).read_text()) - int(used[used_key])  # file cache gives way
-        except (OSError, ValueError, KeyError):  # no such group or version, or a limit of "max"
-            continue
-    return unlimited
 
 
 def _branch_bytes(graph: Graph, heights: Mapping[str, int], steps: set[Step]) -> int:

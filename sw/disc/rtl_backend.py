@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from disc import limits, work
+from disc import host, limits, work
 from disc.backend import Alone, Branch, Group, Observer, Pass, Turn
 from disc.compiler import Compiled, compile_graph
-from disc.compiler.program import result_matrix
+from disc.compiler.translator import result_matrix
 from disc.config import Config
 from disc.device import Device, DeviceOptions, open_device
 from disc.differences import mean_width
@@ -19,6 +19,7 @@ from disc.image import conditioning_segments, tensor_segment
 from disc.isa.registers import side_by_side
 from disc.numbers.formats import Floats, Integers
 from disc.operators import PATCHES, Operator, SelectTokens, Step, unneeded
+from disc.pass_order import PassOrder
 from disc.quantisation.parameters import QuantisedGraph
 
 
@@ -61,7 +62,7 @@ class RtlBackend:
                 )
             )
         *offsets, size = accumulate((each.memory_bytes for each in compiled), initial=0)
-        limits.check_memory(size, f"{tokens:,} tokens")
+        host.check_memory(size, f"{tokens:,} tokens")
         device = open_device("board" if self._options.port else "rtl", self._config, size, self._options)
         try:
             members = zip(compiled, offsets, inputs, observers, strict=False)
@@ -112,7 +113,7 @@ class _Member:
         self._quantised, self.compiled, self._observer = quantised, compiled, observer
         self._layout = compiled.layout
         self._tokens = self._layout.tensors[PATCHES].rows
-        self._order = limits.PassOrder(quantised.graph, self._tokens, set(compiled.programs))
+        self._order = PassOrder(quantised.graph, self._tokens, set(compiled.programs))
         self._before: dict[Operator, Floats] = {}
         self.driver = Driver(device, compiled, offset)
         self.driver.put(tensor_segment(quantised, compiled, *each) for each in inputs.items())

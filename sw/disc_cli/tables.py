@@ -1,15 +1,23 @@
 """Figures as text."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+_SPARSITY_SOURCES = {
+    "stated": "as stated, with random masks and widths",
+    "golden": "a golden run",
+    "trace": "the trace",
+}
 
 
 def print_figures(figures: Mapping[str, Any]) -> None:
-    """A run's figures, from `Tally.figures`."""
+    """A run's figures, from `Tally.figures`, with an estimate's if it is one."""
     rows = {}
     if "cycles" in figures:
-        rows["cycles"] = f"{figures['cycles']:,} (counted in RTL)"
+        rows["cycles"] = (
+            f"{figures['cycles']:,} ({'modelled' if figures.get('modelled') else 'counted in RTL'})"
+        )
         rows["utilisation"] = f"{figures['utilisation']:.1%} of {figures['peak_macs_per_cycle']} multipliers"
         rows |= {
             f"  {cause}": f"{n / figures['cycles']:.1%} of cycles"
@@ -27,9 +35,20 @@ def print_figures(figures: Mapping[str, Any]) -> None:
         rows["mean width"] = (
             f"{figures['mean_width']:.2f} bits in {len(figures['widths'])} differential layers"
         )
-    rows["saturations"] = f"{figures['saturations']:,}"
-    for name, text in rows.items():
+    if "saturations" in figures:
+        rows["saturations"] = f"{figures['saturations']:,}"
+    for name, text in (*rows.items(), *(_estimated(figures) if figures.get("modelled") else ())):
         print(f"{name:<20}{text}")
+
+
+def _estimated(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if source := _SPARSITY_SOURCES.get(figures["sparsity_from"]):
+        yield "sparsity from", source
+    yield "time", f"{figures['seconds']:.4g} s in {figures['technology']}"
+    for title, key, unit in (("energy", "joules", "J"), ("area", "area_mm2", "mm²")):
+        yield title, f"{figures[key]:.4g} {unit}"
+        parts = figures[f"{key}_by_unit"].items()
+        yield from ((f"  {name}", f"{each:.4g} {unit}") for name, each in parts if each)
 
 
 def decibels(relative_error: float) -> str:

@@ -10,8 +10,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
 
-import psutil
-
+from disc import host
 from disc.errors import UserError
 
 _Job = TypeVar("_Job")
@@ -26,8 +25,8 @@ def finished(
     """Each job with its result, as they end. Close it to stop the rest."""
     if scheduler is not None:
         return _on_cluster(work, jobs, scheduler)
-    room = max(psutil.virtual_memory().available // _BYTES_EACH, 1)
-    count = min(processes or min(os.cpu_count() or 1, room), len(jobs))
+    room = max(host.available_memory() // _BYTES_EACH, 1)
+    count = min(processes or min(host.processors(), room), len(jobs))
     return _locally(work, jobs, count) if count > 1 else ((job, work(job)) for job in jobs)
 
 

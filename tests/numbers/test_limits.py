@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import models
-from disc import limits
+from disc import host, limits
 from disc.errors import UserError
 from disc.families import Condition, import_transformer
 from disc.float_backend import FloatBackend
@@ -46,7 +46,7 @@ def test_open_refuses_sizes_that_do_not_fit(tokens, shape, message):
 
 
 def test_masks_that_outgrow_memory_are_refused_before_the_work(monkeypatch):
-    monkeypatch.setattr(limits, "available_memory", lambda: 10**9)
+    monkeypatch.setattr(host, "available_memory", lambda: 10**9)
     denoiser = import_transformer(models.dit())
     backend, inputs = GoldenBackend(models.quantised(denoiser)), denoiser.inputs(Condition(0), 512, 512)
     backend.open(65_536, inputs, {Step("renew"), Step("reuse")}).close()
@@ -66,9 +66,9 @@ def test_a_control_groups_limit_counts(line, files, tmp_path, monkeypatch):
     for name, text in (files | unlimited | {"own": line}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(limits, "_OWN_CGROUPS", tmp_path / "own")
-    assert limits.available_memory() == 4000
+    monkeypatch.setattr(host, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(host, "_OWN_CGROUPS", tmp_path / "own")
+    assert host.available_memory() == 4000
 
 
 def test_golden_holds_no_square_array_of_scores():

@@ -40,7 +40,7 @@ def test_builds_follow_their_inputs_in_a_folder_with_spaces(tmp_path, monkeypatc
 
 
 def test_bad_verilog_is_reported_with_its_line():
-    with pytest.raises(RuntimeError, match=r"fixed\.v:1"):
+    with pytest.raises(UserError, match=r"fixed\.v:1"):
         verilator.build(replace(recipe(0), files={"fixed.v": "module fixed(; endmodule"}))
 
 

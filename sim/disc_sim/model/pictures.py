@@ -12,11 +12,12 @@ from disc import work
 from disc.backend import Pass, in_groups
 from disc.config import Config
 from disc.device import DeviceOptions
+from disc.differences import PAPER_MEAN_WIDTH
 from disc.numbers.formats import MASK_BLOCK, ceil_div
 from disc.operators import SAR_MODES, Attention, Graph, Step, unneeded
 from disc.pipeline.tally import Tally
 from disc_sim.model.branch import BranchModel, branch_model, in_one_job
-from disc_sim.model.sparsity import PAPER_WIDTH, Sparsity
+from disc_sim.model.sparsity import Sparsity
 from disc_sim.model.stand_in import zeros
 
 
@@ -33,7 +34,7 @@ def stated(
     workload: Workload,
     tokens_reused: float = 0,
     attention_sparsity: float = 0,
-    mean_width: float = PAPER_WIDTH,
+    mean_width: float = PAPER_MEAN_WIDTH,
 ) -> tuple[Workload, list[Sparsity]]:
     """The arguments of `tally` if every sparse step has these shares. SAR gets a random mask."""
     tokens = workload.tokens

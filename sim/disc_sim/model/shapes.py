@@ -84,10 +84,10 @@ def load_shape(name: str, text_tokens: int = TEXT_TOKENS) -> Model:
         config, vae = Component(Folder(path.parent), "").read_json(path.name), None
     else:
         demo = DEMOS.get(name.lower())
-        source = Folder(demo.folder) if demo else loading._locate(name)
+        source = Folder(demo.folder) if demo else loading.locate(name)
         transformer, sampler, vae = (Component(source, part) for part in ("transformer", "scheduler", "vae"))
         config = (transformer if transformer.files else Component(source, "")).read_json("config.json")
-        scheduler = loading._load_scheduler(sampler) if sampler.files else None
+        scheduler = loading.load_scheduler(sampler) if sampler.files else None
 
     module = hollow_transformer(name, config)
     denoiser = import_transformer(module)
@@ -100,7 +100,7 @@ def load_shape(name: str, text_tokens: int = TEXT_TOKENS) -> Model:
 
 
 def hollow_transformer(name: str, config: dict[str, Any]) -> Any:
-    kind = loading._transformer_class(name, config)
+    kind = loading.transformer_class(name, config)
     if kind is loading.TRANSFORMERS["ada_norm_single"]:
         config = config | {"use_additional_conditions": False}  # they reach only the host's share
     try:

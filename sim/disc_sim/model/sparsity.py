@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from disc.differences import PAPER_MEAN_WIDTH, group_widths
 from disc.interpreter import PackedMask, unpack
 from disc.numbers.formats import GROUP, KEY_BLOCK, SLICE_BITS, WIDTH_GROUP, Integers, ceil_div
-
-PAPER_WIDTH = 4.3
-"""The mean bits of a difference that DSTAR's paper reports."""
 
 _TILES = 128
 _DRAWN_TILES = 16
@@ -24,7 +22,7 @@ class Sparsity:
     tokens_computed: int
     pairs_kept: float = 1.0
     """The share of pairs in ST's masks. Each is drawn on its own."""
-    mean_width: float = PAPER_WIDTH
+    mean_width: float = PAPER_MEAN_WIDTH
     """In bits. Each WIDTH_GROUP is drawn on its own, from the two widths around it."""
     masks: Mapping[str, PackedMask] = field(default_factory=dict)
     """By attention, for the computed tokens."""
@@ -63,9 +61,9 @@ class Sparsity:
 
 def group_slices(differences: NDArray[np.floating]) -> NDArray[np.uint8]:
     """An entry of `Sparsity.slices`, from a layer's differences in the device's units and columns."""
-    whole = differences.astype(np.int32)
-    folded = (whole << 1 ^ whole >> 31).reshape(len(whole), whole.shape[1] // GROUP, GROUP)
-    return (-(-np.frexp(folded.max(2))[1] // SLICE_BITS)).astype(np.uint8)
+    rows, columns = differences.shape
+    bits = group_widths(differences.astype(np.int32).reshape(-1, GROUP).T)
+    return (bits // SLICE_BITS).astype(np.uint8).reshape(rows, columns // GROUP)
 
 
 def _even_draws(shape: tuple[int, ...]) -> NDArray[np.float64]:

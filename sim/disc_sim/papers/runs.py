@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 from disc.config import KIB, PRESETS, Config
 from disc.device import DeviceOptions
+from disc.differences import PAPER_MEAN_WIDTH
 from disc.isa.instructions import Traffic
 from disc.methods import load_method
 from disc.operators import Graph, Linear
 from disc.pipeline.tally import Tally
 from disc_sim.model import pictures
-from disc_sim.model.sparsity import PAPER_WIDTH
 from disc_sim.papers.networks import NETWORKS, Stack, graph_of
 
 PASSED_OVER = frozenset((Traffic.MASKS, Traffic.CACHES, Traffic.PROBABILITIES))
@@ -40,7 +40,7 @@ class Run:
     method: str = "dense"
     tokens_reused: float = 0
     attention_sparsity: float = 0
-    mean_width: float = PAPER_WIDTH
+    mean_width: float = PAPER_MEAN_WIDTH
     all_traffic: bool = True
 
 

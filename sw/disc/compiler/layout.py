@@ -17,6 +17,7 @@ from disc.isa.buffers import INDEX_BYTES, ROW_STATE_BYTES
 from disc.isa.instructions import Traffic
 from disc.numbers.formats import KEY_BLOCK, ceil_div, round_up
 from disc.operators import (
+    SAR_MODES,
     Attention,
     Forecast,
     GatedAdd,
@@ -201,7 +202,7 @@ class Layout:
         at_once = operator.heads if self.cores > 1 else 1
         partial = memory.allocate(at_once * queries, head_width, Kind.REALS, passing=True)
         scores = masks = order = squares = None
-        if operator.maskable and self._modes & {"static", "store", "replay"}:
+        if operator.maskable and self._modes & set(SAR_MODES):
             assert operator.blocks is not None
             storing = bool(self._modes & {"store", "replay"})
             squares = self._squares.plan(operator.blocks, queries, keys, head_width, storing)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from disc.compiler.assembler import even_size
 from disc.compiler.memory import Kind
 from disc.config import Config
+from disc.differences import PAPER_MEAN_WIDTH
 from disc.isa import instructions as isa
 from disc.isa.buffers import MAX_TILE_COLUMNS, PLANES, Buffer, Geometry
 from disc.isa.words import word_bytes
@@ -17,7 +18,6 @@ from disc.numbers import formats
 from disc.numbers.formats import ceil_div, round_up
 
 _MAX_ROW_BYTES = 2 ** isa.UNIT_FIELDS[isa.Unit.LOAD]["row_bytes"] - 1
-_TYPICAL_BITS = 4.3  # DSTAR's mean width
 _TYPICAL_LATENCY = 80
 _LEAST_SAVING = 0.1
 _EXTERNAL_PENALTY = 0.1  # all cores share the memory, which the estimates of one core leave out
@@ -84,7 +84,7 @@ def _tile_cycles(
     if not differential:
         return dense, operands
     sums = _load_cycles(config, isa.LOAD_SUMS, rows * Kind.SUMS.bytes_of(width))
-    sliced = dense * _TYPICAL_BITS / 8 * max((PLANES + 1) / ceil_div(tiling.columns, geometry.lanes), 1)
+    sliced = dense * PAPER_MEAN_WIDTH / 8 * max((PLANES + 1) / ceil_div(tiling.columns, geometry.lanes), 1)
     in_turn = sliced / 2 + sums + column_tiles * _TYPICAL_LATENCY  # each part of SUMS: load, add, store
     return max(sliced, in_turn), 2 * operands + sums + _load_cycles(config, isa.LOAD_SOURCE, operand_bytes)
 

@@ -9,7 +9,7 @@ import torch
 from diffusers.models.embeddings import get_2d_sincos_pos_embed, get_timestep_embedding
 from numpy.typing import ArrayLike
 
-from disc import limits
+from disc import host, limits
 from disc.errors import UserError
 from disc.families.builder import POSITION, TEXT
 from disc.families.weights import Weights
@@ -116,7 +116,7 @@ class Denoiser(ABC):
         grid = (height // self.patch_size, width // self.patch_size)
         if grid == (native, native):
             return self._native_positions
-        limits.check_memory(3 * 8 * tokens * channels, f"the positions of {tokens:,} tokens")
+        host.check_memory(3 * 8 * tokens * channels, f"the positions of {tokens:,} tokens")
         table = get_2d_sincos_pos_embed(
             channels, grid, base_size=native, interpolation_scale=self._interpolation, output_type="pt"
         )

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from diffusers.models.modeling_outputs import Transformer2DModelOutput
 
-from disc.backend import Backend
+from disc.backend import BACKENDS, Backend
 from disc.config import Config, load_config
 from disc.device import DeviceOptions
 from disc.errors import UserError, unknown
 from disc.families import Condition, import_transformer
 from disc.methods import Method, load_method
-from disc.pipeline.backends import BACKENDS, Backends
+from disc.pipeline.backends import Backends
 from disc.pipeline.branches import Branches
 from disc.pipeline.digests import describe, digest_module
 from disc.pipeline.forecasting import blends

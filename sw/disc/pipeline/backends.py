@@ -4,7 +4,7 @@ from functools import cached_property
 
 import torch
 
-from disc.backend import Backend
+from disc.backend import BACKENDS, Backend
 from disc.config import Config
 from disc.device import DeviceOptions
 from disc.errors import UserError, unknown
@@ -15,8 +15,6 @@ from disc.pipeline.calibration import statistics
 from disc.pipeline.loading import Model
 from disc.quantisation import quantise
 from disc.quantisation.parameters import QuantisedGraph
-
-BACKENDS = ("float", "golden", "rtl")
 
 
 class Backends:

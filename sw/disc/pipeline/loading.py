@@ -42,18 +42,18 @@ class Model:
 def load_model(name: str) -> Model:
     """A built-in demo, a folder as diffusers saves it, or a name on the Hugging Face Hub."""
     demo = DEMOS.get(name.lower())
-    source = Folder(demo.folder) if demo else _locate(name)
+    source = Folder(demo.folder) if demo else locate(name)
     if Component(source, "transformer").only_pickled:
         source = source.converted()
     if not Component(source, "transformer").files:
         raise UserError(f"{name} has no transformer/; give the folder that holds transformer/ and scheduler/")
     config = Component(source, "transformer").read_json("config.json")
-    kind = _transformer_class(name, config)
+    kind = transformer_class(name, config)
     parts = source
     if not Component(source, "scheduler").files and _is_published_pixart(config):
         warn(f"{name} is only a transformer; taking PixArt-Σ's other parts from {SIGMA_PARTS}")
         parts = Repository(SIGMA_PARTS)
-    scheduler = _load_scheduler(Component(parts, "scheduler"))
+    scheduler = load_scheduler(Component(parts, "scheduler"))
     transformer = _load_transformer(kind, Component(source, "transformer"), config)
     denoiser = import_transformer(transformer)
     vae = Component(parts, "vae")
@@ -62,7 +62,7 @@ def load_model(name: str) -> Model:
     return Model(name, transformer, denoiser, scheduler, encoder, decoder, decoder.scale if decoder else 1)
 
 
-def _locate(name: str) -> Source:
+def locate(name: str) -> Source:
     path = Path(name).expanduser()
     if name and path.is_dir():
         return Folder(path)
@@ -75,7 +75,7 @@ def _locate(name: str) -> Source:
     raise unknown("model", name, [*DEMOS, "a folder", "a Hugging Face name such as facebook/DiT-XL-2-256"])
 
 
-def _transformer_class(name: str, config: dict[str, Any]) -> Any:
+def transformer_class(name: str, config: dict[str, Any]) -> Any:
     class_name = config.get("_class_name")
     for norm_type, kind in TRANSFORMERS.items():
         is_legacy = class_name == "Transformer2DModel" and config.get("norm_type") == norm_type
@@ -99,7 +99,7 @@ def _load_transformer(kind: Any, component: Component, config: dict[str, Any]) -
     return load_module(kind, component, torch_dtype=torch.float32, **options)
 
 
-def _load_scheduler(component: Component) -> Any:
+def load_scheduler(component: Component) -> Any:
     config = component.read_json("scheduler_config.json")
     class_name = str(config.get("_class_name"))
     kind: Any = getattr(diffusers, class_name, None) if class_name.endswith("Scheduler") else None

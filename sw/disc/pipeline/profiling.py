@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch.nn import functional
 from tqdm import tqdm
 
-from disc import limits
+from disc import host
 from disc.families import Condition
 from disc.float_backend import FloatBackend
 from disc.methods import Method, sar
@@ -53,7 +53,7 @@ def _measure(model: Model, size: tuple[int, int], steps: int) -> dict[str, Float
     denoiser = model.denoiser
     attentions = [op for op in denoiser.graph.body if isinstance(op, Attention) and op.maskable]
     squares = ceil_div(denoiser.tokens(*size), MASK_BLOCK)
-    limits.check_memory(2 * 4 * sum(op.heads for op in attentions) * squares**2, "SAR's profile")
+    host.check_memory(2 * 4 * sum(op.heads for op in attentions) * squares**2, "SAR's profile")
     totals = {op.name: np.zeros((op.heads, squares, squares), np.float32) for op in attentions}
 
     conditions, null = fixed_conditions(model)

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-import psutil
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from disc import host
 from disc.errors import UserError
 from disc.families import Condition
 from disc.pipeline.digests import digest_files, digest_module
@@ -122,7 +122,7 @@ class StoredEncoder:
         if self._kind != "t5":
             raise UserError(f"{self._encoder} is {self._kind}, not t5; remove it and use --prompt-embeds")
         count = sum(int(np.prod(shape)) for shape in stored_shapes(self._encoder.weights()[0]).values())
-        available = psutil.virtual_memory().available
+        available = host.available_memory()
         if 2 * count > available:
             raise UserError(
                 f"{self._encoder} needs {2 * count / 1e9:.1f} GB of memory and {available / 1e9:.1f} GB are "

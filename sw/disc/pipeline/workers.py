@@ -1,10 +1,11 @@
 """Running branches side by side, without making Ctrl-C wait for them."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
+
+from disc import host
 
 Result = TypeVar("Result")
 
@@ -14,7 +15,7 @@ class Workers:
 
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []
-        self._slots = threading.Semaphore(max(2, os.cpu_count() or 1))
+        self._slots = threading.Semaphore(max(2, host.processors()))
 
     def submit(self, job: Callable[[], Result]) -> Future[Result]:
         future: Future[Result] = Future()

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from disc import limits, work
+from disc import host, work
 from disc.errors import UserError
 from disc.float_backend import FloatBackend
 from disc.numbers.formats import Floats, Integers
@@ -44,7 +44,7 @@ def capture(picture: Picture, blocks: Sequence[int], steps: Sequence[int], devic
     watched = {name for pair in ends.values() for name in pair}
     tokens, widths = denoiser.tokens(*picture.size), work.widths(denoiser.graph)
     floats = len(needed) * tokens * sum(widths[name] for name in watched)
-    limits.check_memory(4 * floats * _COPIES_IN_MEMORY, "a trace of so many blocks and steps")
+    host.check_memory(4 * floats * _COPIES_IN_MEMORY, "a trace of so many blocks and steps")
 
     calibration = statistics(picture.model)
     streams, computed = _record(

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from disc.backend import HOST_BACKENDS
 from disc.config import load_config
 from disc.errors import UserError
 from disc_cli.drawing import PictureFiles, prepare
-from disc_cli.options import HOST_BACKENDS, device_options
+from disc_cli.options import device_options
 from disc_cli.tables import print_figures
 
 

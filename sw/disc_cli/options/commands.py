@@ -1,56 +1,18 @@
-"""The command line's grammar."""
+"""Each command's options."""
 
 import argparse
-import difflib
-from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from pathlib import Path
-from typing import NoReturn
 
-from disc.device import DeviceOptions
-from disc.errors import UserError
+from disc.backend import BACKENDS, HOST_BACKENDS
+from disc.device import HARNESSES
 from disc.methods import METHODS
-from disc_cli import values
+from disc_cli.options import shared, values
 
-BACKENDS = ("float", "golden", "rtl")
-HOST_BACKENDS = BACKENDS[:2]
-HARNESSES = ("fast", "cocotb")
 TARGETS = ("ecp5", "xilinx", "asic")
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}; see {self.prog} --help")
-
-
-def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = _Parser(
-        prog="disc", description="An accelerator for diffusion transformers.", allow_abbrev=False
-    )
-    parser.add_argument("--version", action="version", version=f"disc {version('disc-accel')}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (summary, add_options) in _COMMANDS.items():
-        add_options(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
-    options, left = parser.parse_known_args(arguments)
-    if left:
-        command = commands.choices[options.command]
-        known = [flag for action in command._actions for flag in action.option_strings]
-        nearest = difflib.get_close_matches(left[0].partition("=")[0].lower(), known, n=1)
-        hint = f" (did you mean {nearest[0]}?)" if nearest else ""
-        command.error(f"unknown {'option' if left[0].startswith('-') else 'argument'} {left[0]!r}{hint}")
-    return options
-
-
-def device_options(options: argparse.Namespace, uses_rtl: bool) -> DeviceOptions:
-    if options.memory_latency is None:
-        return DeviceOptions()
-    if not uses_rtl:
-        raise UserError("--memory-latency applies only to the rtl backend; choose that, or drop the option")
-    return DeviceOptions(memory_latency=options.memory_latency)
-
-
 def _generate(parser: argparse.ArgumentParser) -> None:
-    _picture(parser)
+    shared.picture(parser)
     add = parser.add_argument
     add(
         "--backend",
@@ -59,15 +21,15 @@ def _generate(parser: argparse.ArgumentParser) -> None:
         help="float, golden (default), rtl or board",
     )
     add("--port", help="with board: its serial port, such as /dev/ttyUSB0")
-    _device(parser)
+    shared.device(parser)
     parser.set_defaults(config=None)
     add("--check", action="store_true", help="with rtl or board: confirm that golden gives the same bits")
     add("--timeline", type=values.path, metavar="FILE", help="with rtl: the units' activity, for Perfetto")
-    _picture_outputs(parser, "the picture (disc.png if no output is named)")
+    shared.picture_outputs(parser, "the picture (disc.png if no output is named)")
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
-    _picture(parser)
+    shared.picture(parser)
     parser.add_argument(
         "--backends",
         type=values.one_of("backend", BACKENDS),
@@ -75,8 +37,8 @@ def _compare(parser: argparse.ArgumentParser) -> None:
         metavar=("A", "B"),
         help="the reference, and the backend to compare with it (default: golden rtl)",
     )
-    _device(parser)
-    _picture_outputs(parser, "the reference's picture")
+    shared.device(parser)
+    shared.picture_outputs(parser, "the reference's picture")
     add = parser.add_argument_group("comparing methods instead of backends").add_argument
     add("--report", type=values.path, metavar="FILE.html", help="a page on every method and baseline")
     add("--seeds", type=values.whole(1, 1000), metavar="N", help="average so many, from --seed (default: 1)")
@@ -87,11 +49,11 @@ def _compare(parser: argparse.ArgumentParser) -> None:
 
 
 def _tune(parser: argparse.ArgumentParser) -> None:
-    _scene(parser)
+    shared.scene(parser)
     goal = parser.add_mutually_exclusive_group(required=True).add_argument
     goal("--psnr", type=values.positive, metavar="DB", help="the fewest cycles at this mean PSNR or more")
     goal("--cycles", type=values.positive, metavar="N", help="the best PSNR within this many, such as 15e6")
-    _device(parser)
+    shared.device(parser)
     add = parser.add_argument
     add("--methods", type=values.one_of("method", list(METHODS)), nargs="+", metavar="M", help="default: all")
     add(
@@ -118,7 +80,7 @@ def _tune(parser: argparse.ArgumentParser) -> None:
 
 
 def _capture(parser: argparse.ArgumentParser) -> None:
-    _picture(parser)
+    shared.picture(parser)
     add = parser.add_argument
     add(
         "--layers",
@@ -141,7 +103,7 @@ def _replay(parser: argparse.ArgumentParser) -> None:
     add("trace", type=values.path, help="a file from disc capture")
     add("--layers", "--blocks", type=values.indices, metavar="LIST", help="only these of the trace's blocks")
     add("--at-steps", type=values.indices, metavar="LIST", help="only these of the trace's steps")
-    _device(parser)
+    shared.device(parser)
     add(
         "--harness", type=values.one_of("harness", HARNESSES), default="fast", help="fast (default) or cocotb"
     )
@@ -156,13 +118,13 @@ def _bench(parser: argparse.ArgumentParser) -> None:
 
 
 def _estimate(parser: argparse.ArgumentParser) -> None:
-    _picture(parser)
+    shared.picture(parser)
     parser.set_defaults(model=None, seed=None, steps=None, method=None)  # to tell what the user gave
     parser.epilog = (
         "--model may also be a config.json, or one of the shapes dit-xl-256, dit-xl-512, pixart-sigma-512, "
         "pixart-sigma-1024 and pixart-sigma-2k. Unless stated or traced, sparsity is a golden run's."
     )
-    _modelling(parser)
+    shared.modelling(parser)
     add = parser.add_argument
     add(
         "--trace",
@@ -173,31 +135,10 @@ def _estimate(parser: argparse.ArgumentParser) -> None:
     add("--json", type=values.path, metavar="FILE", help="the figures")
 
 
-def _modelling(parser: argparse.ArgumentParser) -> None:
-    _device(parser)
-    _technology(parser)
-    add = parser.add_argument
-    add("--bandwidth", type=values.bandwidth, metavar="BYTES", help="a cycle, of all memory ports together")
-    add("--tokens-reused", type=values.up_to(1), metavar="SHARE", help="at each sparse step")
-    add("--attention-sparsity", type=values.up_to(1), metavar="SHARE", help="the pairs that masks drop")
-    add("--mean-width", type=values.up_to(14), metavar="BITS", help="of FMDQ's differences (default: 4.3)")
-    add(
-        "--text-tokens", type=values.whole(1, 2**16), metavar="N", help="for a shape's prompts (default: 300)"
-    )
-
-
-def _technology(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--technology", type=values.path, metavar="FILE.toml", help="costs (default: 45 nm)")
-
-
-def _jobs(add: Callable[..., object]) -> None:
-    add("--jobs", type=values.whole(1, 1024), metavar="N", help="processes (default: one for each core)")
-
-
 def _sweep(parser: argparse.ArgumentParser) -> None:
-    _scene(parser)
+    shared.scene(parser)
     parser.set_defaults(model=None, steps=None, seed=None, settings=[])
-    _modelling(parser)
+    shared.modelling(parser)
     add = parser.add_argument
     add("--methods", nargs="+", default=["dense"], metavar="M", help="names or files (default: dense)")
     add(
@@ -209,7 +150,7 @@ def _sweep(parser: argparse.ArgumentParser) -> None:
         help="a key of the configuration, or a method's setting; all combinations are tried",
     )
     where = parser.add_mutually_exclusive_group().add_argument
-    _jobs(where)
+    shared.jobs(where)
     where("--scheduler", metavar="ADDRESS", help="of a Dask cluster, in place of local processes")
     add(
         "-o",
@@ -226,8 +167,8 @@ def _reproduce(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help="only these of savings, disc, hashes, dstar and fast")
     add("--baseline", type=values.path, metavar="FILE", help="GPU times from disc baseline")
-    _technology(parser)
-    _jobs(add)
+    shared.technology(parser)
+    shared.jobs(add)
     add("-o", "--output", type=values.path, default=Path("build/reproduce"), metavar="FOLDER")
 
 
@@ -240,7 +181,7 @@ def _baseline(parser: argparse.ArgumentParser) -> None:
 
 
 def _verilog(parser: argparse.ArgumentParser) -> None:
-    _config(parser)
+    shared.config(parser)
     parser.add_argument(
         "-o",
         "--output",
@@ -252,9 +193,9 @@ def _verilog(parser: argparse.ArgumentParser) -> None:
 
 
 def _compile(parser: argparse.ArgumentParser) -> None:
-    _scene(parser)
-    _method(parser)
-    _config(parser)
+    shared.scene(parser)
+    shared.method(parser)
+    shared.config(parser)
     parser.set_defaults(seed=0)
     add = parser.add_argument
     add("--unconditional", action="store_true", help="the null branch of guidance, not the subject's")
@@ -282,7 +223,7 @@ def _synth(parser: argparse.ArgumentParser) -> None:
     add("--json", type=values.path, metavar="FILE", help="the figures")
 
 
-_COMMANDS = {
+COMMANDS = {
     "generate": ("Draw a picture.", _generate),
     "bench": ("Measure the RTL against its peak.", _bench),
     "verilog": ("Write the design as Verilog, with a driver and a testbench.", _verilog),
@@ -298,61 +239,3 @@ _COMMANDS = {
     "baseline": ("Time the papers' networks on this machine's GPU.", _baseline),
     "doctor": ("Say which tools are installed, and how to get the others.", lambda parser: None),
 }
-
-
-def _scene(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--model", default="demo", help="demo (default), demo-text, a Hugging Face name or a folder")
-    subject = parser.add_mutually_exclusive_group().add_argument
-    subject("--label", type=values.whole(0), metavar="N", help="the class to draw (default: 0)")
-    subject("--prompt", metavar="TEXT", help="what a text model draws")
-    subject("--prompt-embeds", type=values.path, metavar="FILE", help="an encoded prompt, as safetensors")
-    add("--steps", type=values.whole(1, 10_000), default=20, metavar="N", help="default: 20")
-    add(
-        "--guidance",
-        type=values.guidance,
-        metavar="G",
-        help="above 1, both branches run (default: the model's)",
-    )
-    add("--height", type=values.whole(1), metavar="H", help="in pixels (default: the model's)")
-    add("--width", type=values.whole(1), metavar="W", help="in pixels (default: the model's)")
-
-
-def _picture(parser: argparse.ArgumentParser) -> None:
-    _scene(parser)
-    parser.add_argument("--seed", type=values.whole(0, 2**64 - 1), default=0, metavar="N", help="default: 0")
-    _method(parser)
-
-
-def _method(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--method", default="dense", help=f"{', '.join(METHODS)} or FILE.toml (default: dense)")
-    add(
-        "--set",
-        type=values.setting,
-        action="append",
-        default=[],
-        dest="settings",
-        metavar="KEY=VALUE",
-        help=", ".join(dict.fromkeys(each.key for recipe in METHODS.values() for each in recipe.settings)),
-    )
-
-
-def _picture_outputs(parser: argparse.ArgumentParser, picture: str) -> None:
-    parser.add_argument("-o", "--output", type=values.path, metavar="IMAGE.png", help=picture)
-    parser.add_argument("--latents", type=values.path, metavar="FILE.npy", help="the final latent")
-    parser.add_argument("--json", type=values.path, metavar="FILE", help="the figures")
-
-
-def _config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", default="small", help="tiny, fpga, small (default), paper or FILE.toml")
-
-
-def _device(parser: argparse.ArgumentParser) -> None:
-    _config(parser)
-    parser.add_argument(
-        "--memory-latency",
-        type=values.whole(1, 100_000),
-        metavar="CYCLES",
-        help="of the RTL's memory (default: 64)",
-    )
