@@ -20,21 +20,22 @@ def cached_build(kind: str, inputs: object, make: Callable[[Path], None]) -> Pat
     folder = cache_folder() / "builds" / f"{kind}-{digest}"
     if folder.is_dir():
         return folder
-    lock = FileLock(folder.with_suffix(".lock"))
+    partial = folder.with_suffix(".partial")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.is_dir():
+                shutil.rmtree(partial, ignore_errors=True)
+                partial.mkdir()
+                try:
+                    make(partial)
+                except OSError:
+                    shutil.rmtree(partial, ignore_errors=True)  # it may be what fills the disk
+                    raise
+                partial.rename(folder)
     except OSError as error:
         raise UserError(
-            f"cannot write to {folder.parent} ({error.strerror}); set DISC_CACHE to a writable folder"
+            f"cannot build in {folder.parent} ({error.strerror or error}); "
+            "free some space, or set DISC_CACHE to a writable folder"
         ) from None
-    try:
-        if not folder.is_dir():
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            make(partial)
-            partial.rename(folder)
-    finally:
-        lock.release()
     return folder

@@ -34,15 +34,17 @@ def test_doctor_names_what_it_finds_and_how_to_get_the_rest(disc, monkeypatch, t
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_draws_and_exports(disc, saved, tmp_path, source):
-    """The new environment borrows this one's dependencies, but not its path to the checkout."""
-    pip, requirement = (sys.executable, "-m", "pip"), f"git+{ROOT.as_uri()}"
+    """The wheel brings its own dependencies. The copy from git borrows ours, which is quicker."""
+    pip = (sys.executable, "-m", "pip")
+    install = (*pip, "--python", "new/bin/python", "install", "--no-compile")
+    venv.create("new")
     if source == "wheel":
         run(*pip, "wheel", "--no-deps", ROOT)
-        [requirement] = tmp_path.glob("*.whl")
-    venv.create("new")
-    run(*pip, "--python", "new/bin/python", "install", "--no-deps", requirement)
-    [packages] = Path("new").glob("lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+        run(*install, "--constraint", ROOT / "constraints.txt", *tmp_path.glob("*.whl"))
+    else:
+        run(*install, "--no-deps", f"git+{ROOT.as_uri()}")
+        [packages] = Path("new").glob("lib/*/site-packages")
+        (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
     assert run("new/bin/python", "-c", "import disc_hw; print(disc_hw.__file__)", env=clean).startswith(
@@ -53,6 +55,7 @@ def test_an_installed_copy_draws_and_exports(disc, saved, tmp_path, source):
     run("new/bin/disc", "estimate", "--steps", "1", env=clean)
     assert Path("disc.png").stat().st_size and Path("ip/driver/disc.c").exists()
     assert Path("ip/README.md").read_text() == (ROOT / "docs/integration.md").read_text()
+    shutil.rmtree("new")  # gigabytes, which pytest would keep
 
 
 @pytest.mark.slow

@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,16 @@ def test_an_interrupted_build_is_not_used(empty_cache):
         cached_build("test", 1, interrupted)
     folder = cached_build("test", 1, lambda folder: (folder / "whole").touch())
     assert [path.name for path in folder.iterdir()] == ["whole"]
+
+
+def test_a_build_that_fills_the_disk_gives_the_room_back(empty_cache, tmp_path):
+    def fill(folder):
+        (folder / "half").touch()
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with pytest.raises(UserError, match=r"a cache.*No space left"):
+        cached_build("test", 1, fill)
+    assert not list(tmp_path.rglob("half"))
 
 
 def test_a_cache_that_cannot_be_written_names_the_cure(monkeypatch):
