@@ -20,6 +20,7 @@ help: ## List the targets
 	@echo 'CONFIG names a preset or a TOML file for demo, verilog, compare and synth.'
 
 demo: verilator ## Draw build/demo.png on the RTL, and check it against the golden model
+	@mkdir -p build
 	$(BIN)/disc generate --model demo --label 9 --steps 10 --guidance 2 --method disc \
 		--backend rtl --config "$$CONFIG" --check -o build/demo.png
 

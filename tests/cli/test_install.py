@@ -9,7 +9,9 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("sw", "hw", "sim", "synth")
@@ -56,6 +58,17 @@ def test_an_installed_copy_draws_and_exports(disc, saved, tmp_path, source):
     assert Path("disc.png").stat().st_size and Path("ip/driver/disc.c").exists()
     assert Path("ip/README.md").read_text() == (ROOT / "docs/integration.md").read_text()
     shutil.rmtree("new")  # gigabytes, which pytest would keep
+
+
+@pytest.mark.slow
+def test_make_demo_draws_the_readmes_picture_in_a_new_checkout(tmp_path):
+    shutil.copy(ROOT / "Makefile", tmp_path)
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    assert "in every bit" in run("make", "--assume-old=.venv/.installed", "demo", cwd=tmp_path)
+    drawn, shown = (
+        np.array(Image.open(each / "demo.png"), int) for each in (tmp_path / "build", ROOT / "docs")
+    )
+    assert np.abs(drawn - shown).mean() < 3  # the calibration's floats differ between processors
 
 
 @pytest.mark.slow
