@@ -34,17 +34,18 @@ TINY = PRESETS["tiny"]
 DEVICES = {
     "tiny": (TINY, DeviceOptions(memory_latency=20, beat_cycles=2)),
     "small": (PRESETS["small"], DeviceOptions()),
+    "small, little bandwidth": (PRESETS["small"], DeviceOptions(shared_bandwidth=12)),
     "4 cores": (equality.FOUR_CORES, DeviceOptions()),
     "4 cores, little bandwidth": (equality.FOUR_CORES, DeviceOptions(shared_bandwidth=8)),
     "2 cores": (replace(TINY, cores=2), DeviceOptions()),
     "3 cores on 1 port": (replace(TINY, cores=3, ports=1, scratchpad=0), DeviceOptions()),
 }
 CONTENDED = {
-    ("disc", "3 cores on 1 port"),
+    *(("disc", each) for each in ("3 cores on 1 port", "small, little bandwidth")),
     *(("long rows", each) for each in ("4 cores", "4 cores, little bandwidth", "3 cores on 1 port")),
 }
 """Where the model's averaging of contention shows: docs/estimate.md states this limit."""
-QUICK = ("tiny", "small", "4 cores")
+QUICK = ("tiny", "small", "small, little bandwidth", "4 cores")
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ QUICK = ("tiny", "small", "4 cores")
 def test_every_counter_is_near_the_rtls(device, case):
     make, steps, adapt = CASES[case]
     denoiser, (config, memory) = import_transformer(make()), DEVICES[device]
-    error, in_causes = (0.02, 0.02) if config.cores == 1 else (0.05, 0.1)
+    error, in_causes = (0.02, 0.02) if config.cores == 1 and not memory.shared_bandwidth else (0.05, 0.1)
     in_cycles, in_causes = (0.08, 0.15) if (case, device) in CONTENDED else (error, in_causes)
     condition, latent = models.condition(denoiser), models.latent(denoiser)
     size, tokens = latent.shape[1:], denoiser.tokens(*latent.shape[1:])
