@@ -14,6 +14,7 @@ from disc.compiler.team import Phases
 from disc.config import PRESETS
 from disc.families import import_transformer
 from disc.isa import instructions as isa
+from disc.operators import Step
 from disc_sim.hazards import Hazard, check_program
 from disc_sim.model.stand_in import without_values
 from equality import FOUR_CORES, RENEW, REUSE
@@ -51,6 +52,12 @@ def test_random_programs(number):
 def test_many_tiles_of_rows_and_columns(cores):
     module = models.pixart(num_attention_heads=4, attention_head_dim=20, sample_size=18)
     check(module, replace(PRESETS["tiny"], cores=cores), [RENEW, REUSE])
+
+
+@pytest.mark.parametrize("size", [8, 10, 16])
+def test_columns_that_go_first(size):
+    module = models.pixart(num_attention_heads=4, attention_head_dim=32, sample_size=size)
+    check(module, PRESETS["tiny"], [Step(), RENEW, REUSE])
 
 
 def test_a_missing_barrier_is_found(monkeypatch):

@@ -75,7 +75,7 @@ def test_a_method_file_as_people_save_it(tmp_path, encoding):
         ("period = 2", "no method is named"),
         ('method = "st"\nperoid = 2', "did you mean 'period'"),
         ('method = "st"\n"st.threshold" = 1\n[st]\nthreshold = 2', "twice"),
-        ("method = st", "not valid TOML"),
+        ('method = "st', "not valid TOML"),
     ],
 )
 def test_bad_method_files_are_refused_by_name(tmp_path, text, message):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 import models
+from disc.compiler.tiling import LinearTiling
 from disc.config import KIB, PRESETS, Config
 from disc.device import DeviceOptions
 from disc.errors import UserError
@@ -51,6 +52,17 @@ def test_rows_wider_than_a_tile(config):
         num_attention_heads=2, attention_head_dim=100, in_channels=40, num_layers=1, sample_size=6
     )
     assert_equal_on(module, config, [RENEW, REUSE], layers=False)
+
+
+@pytest.mark.parametrize(
+    ("config", "heads", "size"),
+    [(TINY, 4, 14), pytest.param(SMALL, 12, 26, marks=pytest.mark.slow)],
+    ids=["tiny", "small"],
+)
+def test_wide_norms_run_ahead_and_columns_go_first(config, heads, size):
+    assert LinearTiling(config.geometry, 32 * heads, 32 * heads).columns_go_first
+    module = models.dit(num_attention_heads=heads, attention_head_dim=32, num_layers=1, sample_size=size)
+    assert_equal_on(module, config, [Step(), RENEW, REUSE], layers=False, options=DeviceOptions(stall_seed=1))
 
 
 @presets

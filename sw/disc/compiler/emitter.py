@@ -103,8 +103,10 @@ class Emitter(Assembler):
             self.assign(start, start + rows.count)
 
     @contextmanager
-    def tile_at(self, tokens: Tokens, start: Sum, most: int, even: bool = True) -> Iterator[Rows]:
-        """The one of `row_tiles` that begins at `start`."""
+    def tile_at(
+        self, tokens: Tokens, start: Sum, most: int, even: bool = True, piece: Span | None = None
+    ) -> Iterator[Rows]:
+        """The one of `row_tiles` that begins at `start`. For a `piece` of its rows, `start` moves on."""
         total = tokens.count
         if even and (size := total if isinstance(total, int) else tokens.typical):
             most = even_size(size, most)
@@ -117,10 +119,14 @@ class Emitter(Assembler):
                     self.unless_below(start + most * 3 // 2, total),
                 ):
                     self.assign(count, (most * 3 + 3) // 4)
-            rows = Rows(start, count, tokens.listed is not None, tokens.origin)
-            if tokens.listed:
-                self.load(isa.LOAD_INDICES, tokens.listed, rows.packed)
-            yield rows
+            with self.unless_below(count, piece.start + 1) if piece else nullcontext():
+                if piece:
+                    self.assign_least(count, count, piece.start, piece.size)
+                    self.assign(start, start + piece.start)
+                rows = Rows(start, count, tokens.listed is not None, tokens.origin)
+                if tokens.listed:
+                    self.load(isa.LOAD_INDICES, tokens.listed, rows.packed)
+                yield rows
 
     def last_tile(self, tokens: Tokens, most: int) -> AbstractContextManager[None]:
         """Wraps what is left to do for the last of the `row_tiles`."""

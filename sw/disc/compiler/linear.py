@@ -14,6 +14,8 @@ from disc.compiler.tiling import LinearTiling, column_groups
 from disc.isa import instructions as isa
 from disc.numbers.formats import ceil_div, round_up
 
+_FEWEST_WIDE_ROWS = 8  # to be modulated at once: each time, the factors and biases are read again
+
 
 @dataclass(frozen=True)
 class LinearLayer:
@@ -54,9 +56,7 @@ class LinearLayer:
 
 def emit_linear(code: Emitter, layer: LinearLayer, tokens: Tokens) -> None:
     """For each tile of rows and of columns, accumulate over the depth, then finish and store."""
-    width, source = layer.columns.width, layer.source
-    rows = source.rows // 2 if tokens.listed else source.rows
-    groups = column_groups(code.config, code.cores, rows, width, source.width, layer.carried is not None)
+    width, source, groups = layer.columns.width, layer.source, _groups(code, layer, tokens)
     reused = [layer.refilling.reused] if layer.refilling else []
     for group, (own, *own_reused) in code.parts(groups, tokens, *reused):
         _Linear(code, layer.piece(group, width // groups, own_reused)).emit(own)
@@ -64,6 +64,17 @@ def emit_linear(code: Emitter, layer: LinearLayer, tokens: Tokens) -> None:
         for own in code.shares(tokens):
             for tile in code.row_tiles(own, code.geometry.sliced_rows):
                 emit_operand_copy(code, source, layer.carried.operands, tile, Span(0, source.width))
+
+
+def _groups(code: Emitter, layer: LinearLayer, tokens: Tokens) -> int:
+    """Of columns. Each takes all of its rows before the next begins."""
+    width, source = layer.columns.width, layer.source
+    if code.cores > 1:
+        rows = source.rows // 2 if tokens.listed else source.rows
+        return column_groups(code.config, code.cores, rows, width, source.width, layer.carried is not None)
+    tiling = LinearTiling(code.geometry, width, source.width)
+    by_rows = layer.modulation or layer.recording or layer.carried
+    return width // tiling.columns if tiling.columns_go_first and not by_rows else 1
 
 
 class _Linear:
@@ -113,14 +124,25 @@ class _Linear:
             layer.refilling.emit_beside(code, tokens, rows, columns)
         if layer.addition and part.first:
             layer.addition.load_tile(code, rows, columns)
-        if layer.modulation and part.last and columns.last:
-            layer.modulation.emit_ahead(code, tokens, rows.start + rows.count, self._most_rows)
-            if tokens.listed:
-                code.load(isa.LOAD_INDICES, tokens.listed, rows.packed)
-            code.emit(isa.BARRIER)  # for the next tile's operands
+        if layer.modulation and part.last:
+            self._modulate_next(layer.modulation, tokens, rows, columns)
         copies = columns.first if self._tiling.operands_stay else columns.last
         if layer.carried and copies and code.cores == 1:
             emit_operand_copy(code, layer.source, layer.carried.operands, rows, part)
+
+    def _modulate_next(self, modulation: Modulation, tokens: Tokens, rows: Rows, columns: Span) -> None:
+        """Wide rows would hold up the weights, so a few of them go beside each tile of columns."""
+        code, tiling, piece = self._code, self._tiling, None
+        if not modulation.rows_stay(code):
+            size = max(ceil_div(self._most_rows, ceil_div(tiling.width, tiling.columns)), _FEWEST_WIDE_ROWS)
+            piece = Span(columns.start // tiling.columns * size, size)
+        elif not columns.last:
+            return
+        modulation.emit_ahead(code, tokens, rows.start + rows.count, self._most_rows, piece)
+        if tokens.listed:
+            code.load(isa.LOAD_INDICES, tokens.listed, rows.packed)
+        if columns.last:
+            code.emit(isa.BARRIER)  # for the next tile's operands
 
     def _multiply(self, rows: Rows, columns: Span, part: Span, age: int) -> None:
         code, layer, geometry = self._code, self._layer, self._geometry

@@ -133,7 +133,7 @@ def emit_operand_copy(code: Emitter, source: Matrix, result: Matrix, rows: Rows,
 
 @dataclass(frozen=True)
 class Modulation:
-    """LayerNorm if `norm` is given, then scale, bias and quantisation. A wide row is read twice."""
+    """LayerNorm if `norm` is given, then scale, bias and quantisation. Most of a wide row is read twice."""
 
     source: Matrix
     columns: Matrix
@@ -150,14 +150,17 @@ class Modulation:
         for rows in _row_tiles(code, tokens, self.source):
             self._emit_tile(code, rows)
 
-    def emit_ahead(self, code: Emitter, tokens: Tokens, first: Value, most: int) -> None:
-        """Only the linear layer's tile from row `first`, if there is one. Rows must stay."""
+    def emit_ahead(
+        self, code: Emitter, tokens: Tokens, first: Value, most: int, piece: Span | None = None
+    ) -> None:
+        """Only the linear layer's tile from row `first`, if there is one; or a `piece` of its rows."""
         with (
             code.unless_below(tokens.count, first + 1),
             code.variable(first) as start,
-            code.tile_at(tokens, start, most) as rows,
+            code.tile_at(tokens, start, most, piece=piece) as rows,
         ):
-            self._load_columns(code, None)
+            if self.rows_stay(code):
+                self._load_columns(code, None)
             self._emit_tile(code, rows)
 
     def _load_columns(self, code: Emitter, columns: Span | None) -> None:
@@ -165,9 +168,9 @@ class Modulation:
         code.load(isa.LOAD_BIAS, self.columns, one_row(1), columns)
 
     def _emit_tile(self, code: Emitter, rows: Rows) -> None:
-        norm, stay = self.norm, self.rows_stay(code)
+        norm, left = self.norm, self.source.width
         if norm:
-            for columns in code.column_tiles(self.source.width, ends=True):
+            for columns in code.column_tiles(left, ends=True):
                 code.load(isa.LOAD_SOURCE, self.source, rows, columns)
                 code.vector(
                     isa.MEASURE,
@@ -179,13 +182,19 @@ class Modulation:
                     inverse_width=_code_of(norm.inverse_width),
                     epsilon=_code_of(norm.epsilon),
                 )
-        for columns in code.column_tiles(self.source.width):
-            if not stay:
-                self._load_columns(code, columns)
-            if not (norm and stay):
-                code.load(isa.LOAD_SOURCE, self.source, rows, columns)
-            code.vector(isa.NORMALISE if norm else isa.QUANTISE, rows, columns, limit=self.limit)
-            code.store(self.result, rows, columns)
+                if columns.last:  # still on the chip
+                    self._apply(code, rows, columns, loaded=True)
+                    left -= columns.size
+        for columns in code.column_tiles(left) if left else ():
+            self._apply(code, rows, columns, loaded=False)
+
+    def _apply(self, code: Emitter, rows: Rows, columns: Span, loaded: bool) -> None:
+        if not self.rows_stay(code):
+            self._load_columns(code, columns)
+        if not loaded:
+            code.load(isa.LOAD_SOURCE, self.source, rows, columns)
+        code.vector(isa.NORMALISE if self.norm else isa.QUANTISE, rows, columns, limit=self.limit)
+        code.store(self.result, rows, columns)
 
 
 def emit_selection(

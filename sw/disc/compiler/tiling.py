@@ -61,6 +61,12 @@ class LinearTiling:
         """In their buffer, from one tile of columns to the next."""
         return self.depth <= self.part
 
+    @property
+    def columns_go_first(self) -> bool:
+        """Whether taking all rows for each tile of columns keeps its weights and reads no more operands."""
+        fits = ceil_div(self.depth, self.part) <= self.geometry.bank_parts
+        return fits and not self.weights_stay and not self.operands_stay and self.width % self.columns == 0
+
 
 def sums_fit(weight: NDArray[np.int8]) -> bool:
     """Whether no input can overflow the sums that are carried from step to step."""

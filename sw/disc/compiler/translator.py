@@ -95,12 +95,7 @@ class Translator:
                 modulation = rowwise.Modulation(
                     sources[0], layout.columns[name], layout.tensors[name], norm, self._limit(name)
                 )
-                if (
-                    reader
-                    and reader.name not in layout.carried
-                    and reader.name not in self._fused
-                    and modulation.rows_stay(code)
-                ):
+                if reader and reader.name not in layout.carried and reader.name not in self._fused:
                     self._modulation = modulation
                 else:
                     for own in code.shares(tokens):
