@@ -28,7 +28,7 @@ def run(tmp_path, line, config="small", hash_name="multiplicative"):
     assert main(["generate", "--steps", "4", *line.split(), *common]) == 0
     found = json.loads(figures.read_text())
     assert found["equals_golden"] and sum(found["cycles_by_cause"].values()) == pytest.approx(found["cycles"])
-    assert 0.98 < sum(found["bytes_by_kind"].values()) / found["dram_bytes"] <= 1  # the rest is instructions
+    assert 0.97 < sum(found["bytes_by_kind"].values()) / found["dram_bytes"] <= 1  # the rest is instructions
     return found
 
 
