@@ -43,6 +43,8 @@ def build(number):
                 ports=max(pick.randint(1, cores), cores * multicast),
                 multicast=multicast,
                 scratchpad=pick.choice([0, 8, 64]) * KIB * (cores > 1),
+                **{key: pick.random() < 0.4 for key in ("lockstep", "single_port")},
+                dsp=pick.random() < 0.5,
             )
         except UserError:
             continue  # too little memory for that array

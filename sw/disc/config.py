@@ -29,7 +29,8 @@ _RANGES = {"address_bits": (32, 64), "id_bits": (1, 32)}
 _ATTRIBUTE_BITS = {"axi_cache": 4, "axi_prot": 3}
 _MODIFIABLE = 0b0010  # AXI reserves the values of AxCACHE that have a higher bit without it
 _FEATURES = ("sparse", "slicing", "sar")
-_SWITCHES = (*_FEATURES, "multicast")
+_SHAPING = ("lockstep", "dsp", "single_port")
+_SWITCHES = (*_FEATURES, *_SHAPING, "multicast")
 _DERIVED = ("ports", "scratchpad")
 _SIZES = ("memory", "scratchpad")
 _UNITS = {"": 1, "b": 1, "kb": 1000, "kib": KIB, "mb": 1000**2, "mib": KIB**2}
@@ -69,6 +70,9 @@ class Config:
     axi_cache: int = 0b0011
     axi_prot: int = 0b000
     multicast: bool = False
+    lockstep: bool = False
+    dsp: bool = True
+    single_port: bool = False
 
     def __post_init__(self) -> None:
         if self.hash not in list(HASHES):
@@ -157,7 +161,8 @@ class Config:
 
     @property
     def _smallest_geometry(self) -> Geometry:
-        switches = {name: getattr(self, name) for name in _FEATURES}
+        switches = {name: getattr(self, name) for name in (*_FEATURES, *_SHAPING)}
+        switches["lockstep"] |= not self.sparse
         return Geometry.smallest(
             self.lanes, self.width, self.vector_width, self.bus_bytes, self.slack, **switches
         )
@@ -177,7 +182,7 @@ class Config:
 
 
 PRESETS = {
-    "tiny": Config(lanes=4, width=8, vector_width=8, bus_bits=64, memory=40 * KIB, slack=4, bursts=16),
+    "tiny": Config(lanes=4, width=8, vector_width=8, bus_bits=64, memory=44 * KIB, slack=4, bursts=16),
     "fpga": Config(
         lanes=8,
         width=8,
@@ -190,7 +195,22 @@ PRESETS = {
         sar=False,
     ),
     "small": Config(),
-    "paper": Config(lanes=64, width=64, vector_width=64, bus_bits=1024, memory=3 * KIB * KIB, bursts=128),
+    "kv260": Config(
+        lanes=16,
+        width=64,
+        vector_width=8,
+        bus_bits=128,
+        memory=900 * KIB,
+        slack=16,
+        bursts=32,
+        slicing=False,
+        sar=False,
+        axi_cache=0b0010,
+        axi_prot=0b010,
+    ),
+    "paper": Config(
+        lanes=64, width=64, vector_width=64, bus_bits=1024, memory=3 * KIB * KIB, bursts=128, dsp=False
+    ),
     "disc-chip": Config(
         lanes=32,
         width=64,
@@ -203,6 +223,8 @@ PRESETS = {
         sar=False,
         cores=76,
         scratchpad=128 * KIB * KIB,
+        dsp=False,
+        single_port=True,
         multicast=True,
         axi_cache=0b0010,
         axi_prot=0b010,
@@ -212,10 +234,13 @@ PRESETS = {
         width=64,
         vector_width=32,
         bus_bits=1024,
-        memory=1400 * KIB,
+        memory=940 * KIB,
         bursts=128,
         cores=128,
         scratchpad=80 * KIB * KIB,
+        lockstep=True,
+        dsp=False,
+        single_port=True,
         multicast=True,
         axi_cache=0b0010,
         axi_prot=0b010,

@@ -33,10 +33,16 @@ _LUTS_IN_RAM = {
 }
 
 
+def commands(family: str, top: str) -> list[str]:
+    """Yosys uses a DSP's own adder and registers only in the 7 series' DSP48E1, all of which a DSP48E2 has."""
+    stages = {":map_dsp": family, "map_dsp:coarse": "xc7", "coarse:": family}
+    runs = (f"synth_xilinx {_OPTIONS[part]} -noiopad -top {top} -run {run}" for run, part in stages.items())
+    return [*runs, "tee -o cells.json stat -json"]
+
+
 def count_resources(config: Config, folder: Path, family: str = "xcup") -> dict[str, Any]:
     """The hierarchy is kept, so that a lane is mapped once whatever their number."""
-    commands = [f"synth_xilinx {_OPTIONS[family]} -noiopad -top {TOP}", "tee -o cells.json stat -json"]
-    run_yosys(find_tool("yosys"), folder, verilog_files(config), commands)
+    run_yosys(find_tool("yosys"), folder, verilog_files(config), commands(family, TOP))
     modules = json.loads((folder / "cells.json").read_text())["modules"]
     contents = {name.removeprefix("\\"): module["num_cells_by_type"] for name, module in modules.items()}
     return {"family": family, "multipliers": config.multipliers} | tally(contents)

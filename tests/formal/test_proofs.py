@@ -1,6 +1,8 @@
 """Rules of the gateware, proved for every input. A count stands for the semaphore that it replaces."""
 
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 import pytest
 from amaranth import Cat, Mux, Signal, Value
@@ -247,14 +249,17 @@ def test_a_hash_gives_each_row_its_own_bank_and_slot(name, tmp_path):
     proof.prove(tmp_path, depth=2)
 
 
-@pytest.mark.parametrize("config", [PRESETS["fpga"], SMALL], ids=["fpga", "small"])
+@pytest.mark.parametrize(
+    "config", [PRESETS["fpga"], SMALL, replace(SMALL, lockstep=True)], ids=["fpga", "small", "lockstep"]
+)
 def test_dispatch_issues_each_kept_pair_once_and_no_other(config, tmp_path):
     proof = Proof(unit := Dispatcher(config.geometry))
-    pair, active, fresh = unit.pair, proof.inner("active"), proof.inner("fresh")
+    pair, active, fresh = unit.pairs[-1], proof.inner("active"), proof.inner("fresh")
     job = unit.job.shape()(proof.inner("jobs.popped"))
-    owed, begun = Signal.like(job.mask), Signal()
-    due = Mux(pair.start, job.mask, owed)
-    word = (pair.place.bank - job.place.bank)[: len(job.mask).bit_length() - 1]
+    mask, left_over = job.masks[-1], proof.inner("left_over")
+    owed, begun = Signal.like(mask), Signal()
+    due = Mux(pair.start, mask, owed)
+    word = (pair.place.bank - job.place.bank)[: len(mask).bit_length() - 1]
     tails = (pair.tail_keys & pair.kept.replicate(len(pair.tail_keys))) << word * config.geometry.tail_keys
     issued = Mux(pair.place.tail, tails, pair.kept << word)[: len(owed)]
     left = due & ~issued
@@ -263,13 +268,14 @@ def test_dispatch_issues_each_kept_pair_once_and_no_other(config, tmp_path):
     proof.holds((due & issued).any() & (issued & ~due == 0), pair.kept)
     proof.holds(left == 0, pair.end)
     proof.holds(~begun, pair.start)
-    proof.holds(pair.kept, begun)
+    proof.holds(Cat(each.kept for each in unit.pairs).any(), begun)
     waiting = proof.balance(unit.push, pair.start)
     proof.given(stored_in(proof, "jobs") < config.slack, unit.push)
     proof.holds(waiting == stored_in(proof, "jobs") + fresh)
     proof.holds(stored_in(proof, "jobs") <= config.slack)
     proof.holds(active == fresh | begun)
-    proof.holds(Mux(begun, ~fresh & owed.any() & (owed == proof.inner("left_over")), owed == 0))
+    proof.holds(Mux(begun, ~fresh & left_over.any() & (owed == left_over & mask), owed == 0))
+    proof.holds(left_over & ~reduce(or_, job.masks) == 0, begun)
     proof.reaches(pair.end & ~pair.kept)
     proof.reaches(pair.start & proof.before(pair.end & begun))
     proof.prove(tmp_path)

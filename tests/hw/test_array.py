@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from disc.config import KIB, PRESETS, Config
@@ -5,7 +7,8 @@ from disc_hw.array import Array
 from disc_sim.benches.runner import run_bench
 
 # Words of three groups, which the reducer takes in pieces, and results wider than the lanes.
-ODD = Config(lanes=2, width=24, vector_width=16, slack=2, memory=48 * KIB)
+ODD = Config(lanes=2, width=24, vector_width=16, slack=2, memory=48 * KIB, dsp=False, single_port=True)
+IN_STEP = Config(lanes=4, width=16, vector_width=8, slack=4, memory=48 * KIB, lockstep=True, dsp=False)
 MORE_LANES_THAN_VECTOR = Config(lanes=32, width=8, vector_width=8, slack=4, memory=64 * KIB)
 
 
@@ -14,6 +17,8 @@ MORE_LANES_THAN_VECTOR = Config(lanes=32, width=8, vector_width=8, slack=4, memo
     [
         pytest.param(PRESETS["tiny"], 5, id="tiny"),
         pytest.param(ODD, 3, id="odd"),
+        pytest.param(IN_STEP, 3, id="lockstep", marks=pytest.mark.slow),
+        pytest.param(replace(IN_STEP, dsp=True), 3, id="lockstep with DSPs", marks=pytest.mark.slow),
         pytest.param(PRESETS["small"], 3, id="small", marks=pytest.mark.slow),
         pytest.param(MORE_LANES_THAN_VECTOR, 3, id="many lanes", marks=pytest.mark.slow),
     ],

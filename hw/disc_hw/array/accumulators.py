@@ -1,122 +1,143 @@
 """A lane's accumulators."""
 
-from itertools import chain
 from typing import Any
 
-from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
+from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from disc.isa.buffers import Geometry
-from disc.numbers.formats import CARRIED_BITS
+from disc.isa.buffers import PLANES, Geometry
+from disc.numbers.formats import CARRIED_BITS, SCORE_BITS
 from disc_hw.array import layouts
 from disc_hw.parts.pipeline import register, wire
 from disc_hw.parts.ram import Ram, read_port, write_port
 
 
 class Accumulators(wiring.Component):
-    """Reads the sum at `address` and, with `add`, adds a term to it; `clear` starts it from `initial`.
+    """Reads the sum at `address` and, with `add`, adds `term` to it; `clear` starts it from `initial`.
 
-    With slicing there is a column of RAMs for each plane, which row r of a tile has as r % 4, so that
-    four `rows` are updated at once. Each column has a RAM for each part, so that one part is loaded
-    and unloaded while the array works in the other.
+    With slicing there is a column of RAMs for each plane, which row r of a tile has as r % 4, so that an
+    `update` adds `terms` to four rows at once. Each column has a RAM of 32 bits for each part, so that one
+    part is loaded and unloaded while the array works in the other. A plain sum lies in both, side by side,
+    and a score that is `loaded` in one.
 
-    Latency: `terms` and `initial` are taken 1 cycle after `enable`, and `total` follows after 2.
-    `unload` answers after 1. Throughput: an update in each column, a load and an unload each cycle.
-    Back-pressure: none.
+    Latency: `term` and `initial` are taken 1 cycle after `enable`, and `total` follows after 2. `terms` are
+    taken 1 cycle after `update`, and `unload` answers after 1. Throughput: a sum or an `update` each cycle,
+    but no two updates of one sum in a row; and a load and an unload. Back-pressure: none.
     """
 
     enable: Signal
     address: Signal
     add: Signal
     clear: Signal
-    rows: Any
-    terms: Any
+    loaded: Signal
+    term: Signal
     initial: Signal
     total: Signal
+    update: Any
+    terms: Any
     load: Any
     unload: Any
 
     def __init__(self, geometry: Geometry) -> None:
-        self._geometry = geometry
-        self._columns = layouts.planes(geometry)
-        depth = layouts.accumulator_depth(geometry)
+        self._geometry, depth = geometry, layouts.accumulator_depth(geometry)
         super().__init__(
             {
-                "enable": In(1),
+                **dict.fromkeys(("enable", "add", "clear", "loaded"), In(1)),
                 "address": In(range(max(depth, 2))),
-                "add": In(1),
-                "clear": In(1),
-                "rows": In(layouts.rows_layout(geometry)),
-                "terms": In(layouts.SUM).array(self._columns),
+                "term": In(layouts.SUM),
                 "initial": In(layouts.TAIL_SUM),
                 "total": Out(layouts.SUM),
+                "update": In(layouts.update_layout(geometry)),
+                "terms": In(layouts.CARRIED).array(PLANES * geometry.slicing),
                 "load": In(write_port(layouts.CARRIED, depth)),
                 "unload": In(read_port(layouts.CARRIED, depth)),
             }
         )
 
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        writes = Signal()
+        m.d.sync += writes.eq(self.enable & self.add)
+        written = register(m, self.address, "written")
+        after = Signal(layouts.SUM)
+        store = self._in_columns if self._geometry.slicing else self._in_one_ram
+        stored, initial = store(m, writes, written, after)
+
+        # The RAM does not yet show what the cycle before this one wrote.
+        forwarded = Signal()
+        m.d.sync += forwarded.eq(writes & (self.address == written))
+        total = register(m, after, "total")
+        before = Mux(
+            register(m, self.clear | self.loaded, "clearing"), initial, Mux(forwarded, total, stored)
+        )
+        m.d.comb += [after.eq(before + self.term), self.total.eq(total)]
+        return m
+
+    def _in_one_ram(self, m: Module, writes: Signal, written: Signal, after: Signal) -> tuple[Any, Any]:
+        """Returns what was read, and what a sum starts from."""
+        m.submodules.ram = ram = Ram(layouts.SUM, layouts.accumulator_depth(self._geometry))
+        loading = self.load.enable if self._geometry.sar else 0
+        m.d.comb += [
+            ram.read.enable.eq(self.enable & ~self.clear),
+            ram.read.address.eq(self.address),
+            ram.write.enable.eq(writes | loading),
+            ram.write.address.eq(Mux(loading, self.load.address, written)),
+            ram.write.data.eq(Mux(loading, self.load.data, after)),
+        ]
+        return ram.read.data, self.initial
+
     def _split(self, address: Value) -> tuple[Value, Value, Value]:
         """The column, the part, and the address within that RAM."""
-        if not self._geometry.slicing:
-            return Const(0), Const(0), address
         row = layouts.slot_bits(self._geometry)
         return address[row : row + 2], address[-1], Cat(address[:row], address[row + 2 : -1])
 
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
-        adding = register(m, self.add, "adding")
-        clearing = register(m, self.clear, "clearing")
-        totals, unloaded = zip(
-            *(self._column(m, index, adding, clearing) for index in range(self._columns)), strict=True
-        )
-        column = register(m, register(m, self._split(self.address)[0], "column_1"), "column_2")
-        m.d.comb += self.total.eq(Array(totals)[column])
-        if self._geometry.slicing:
-            column, part, _ = self._split(self.unload.address)
-            chosen = register(m, Cat(part, column), "unloaded", self.unload.enable)
-            m.d.comb += self.unload.data.eq(Array(chain.from_iterable(unloaded))[chosen])
-        return m
-
-    def _column(self, m: Module, index: int, adding: Signal, clearing: Signal) -> tuple[Signal, list[Value]]:
-        """Its latest total, and what each of its RAMs has read."""
-        geometry = self._geometry
+    def _in_columns(self, m: Module, writes: Signal, written: Signal, after: Signal) -> tuple[Any, Any]:
+        """As `_in_one_ram`."""
+        update, depth = self.update, layouts.accumulator_depth(self._geometry) // PLANES // 2
         column, part, word = self._split(self.address)
-        enable = self.enable & (column == index)
-        if geometry.slicing:
-            row = self.rows[index]
-            enable, word = enable | row.used, word | row.quad << layouts.slot_bits(geometry)
-        parts = 2 if geometry.slicing else 1
-        depth = layouts.accumulator_depth(geometry) // self._columns // parts
-        enable = wire(m, enable, f"enable_{index}")
-        place = wire(m, Cat(part, word[: len(self._split(self.address)[2])]), f"place_{index}")
+        written_column, written_part, written_word = self._split(written)
+        updated_part, found = register(m, update.part, "updated_part"), []
 
-        writes, wrote = Signal(name=f"writes_{index}"), Signal(name=f"wrote_{index}")
-        m.d.sync += [writes.eq(enable & self.add), wrote.eq(writes)]
-        written = register(m, place, f"written_{index}")
-        total = Signal(layouts.SUM, name=f"total_{index}", reset_less=True)
-        rams = [Ram(layouts.SUM, depth) for _ in range(parts)]
-        # The RAM does not yet show what the cycle before this one wrote.
-        forwarded = wrote & (register(m, written, f"last_written_{index}") == written)
-        stored = Mux(written[0], rams[-1].read.data, rams[0].read.data)
-        before = Mux(clearing, self.initial, Mux(forwarded, total, stored))
-        after = Signal(layouts.SUM, name=f"after_{index}")
-        m.d.comb += after.eq(before + Mux(adding, self.terms[index], 0))
-        m.d.sync += total.eq(after)
-
-        def meets(port: Any, number: int, present: bool) -> tuple[Any, Value]:
+        def meets(port: Any, index: int, number: int) -> tuple[Value, Value]:
             column, part, word = self._split(port.address)
-            return (port.enable & (column == index) & (part == number) if present else Const(0)), word
+            return wire(m, port.enable & (column == index) & (part == number), "meets"), word
 
-        for number, ram in enumerate(rams):
-            m.submodules[f"column_{index}_part_{number}"] = ram
-            loading, load_word = meets(self.load, number, geometry.slicing or geometry.sar)
-            unloading, unload_word = meets(self.unload, number, geometry.slicing)
-            m.d.comb += [
-                ram.read.enable.eq(enable & ~self.clear & (place[0] == number) | unloading),
-                ram.read.address.eq(Mux(unloading, unload_word, place[1:])),
-                ram.write.enable.eq(writes & (written[0] == number) | loading),
-                ram.write.address.eq(Mux(loading, load_word, written[1:])),
-                ram.write.data.eq(Mux(loading, self.load.data, after)),
-            ]
-        return total, [ram.read.data[:CARRIED_BITS] for ram in rams]
+        for index, (row, term) in enumerate(zip(update.rows, self.terms, strict=True)):
+            rams, adds = [Ram(layouts.CARRIED, depth) for _ in range(2)], Signal(name=f"adds_{index}")
+            m.d.sync += adds.eq(row.used)
+            place = Cat(update.slot, row.quad)
+            reading, read_word = self.enable & ~self.clear & (column == index), Mux(row.used, place, word)
+            write_word = Mux(adds, register(m, place, f"updated_{index}"), written_word)
+            carried = term + Mux(updated_part, rams[1].read.data, rams[0].read.data)
+            carried = wire(m, carried[:CARRIED_BITS], f"carried_{index}")
+            halves = after[:CARRIED_BITS], Cat(after[CARRIED_BITS:], carried[len(after) - CARRIED_BITS :])
+            for number, (ram, half) in enumerate(zip(rams, halves, strict=True)):
+                m.submodules[f"column_{index}_part_{number}"] = ram
+                (loading, load_word), (unloading, unload_word) = (
+                    meets(port, index, number) for port in (self.load, self.unload)
+                )
+                updating = adds & (updated_part == number)
+                m.d.comb += [
+                    ram.read.enable.eq(
+                        reading & (~self.loaded | (part == number))
+                        | row.used & (update.part == number)
+                        | unloading
+                    ),
+                    ram.read.address.eq(Mux(unloading, unload_word, read_word)),
+                    ram.write.enable.eq(writes & (written_column == index) | updating | loading),
+                    ram.write.address.eq(Mux(loading, load_word, write_word)),
+                    ram.write.data.eq(Mux(loading, self.load.data, Mux(adds, carried, half))),
+                ]
+            found += [ram.read.data for ram in rams]
+
+        column, part, _ = self._split(self.unload.address)
+        m.d.comb += self.unload.data.eq(
+            Array(found)[register(m, Cat(part, column), "unloaded", self.unload.enable)]
+        )
+        pairs = [Cat(found[first : first + 2])[: len(after)] for first in range(0, len(found), 2)]
+        stored = wire(m, Value.cast(Array(pairs)[written_column]), "stored")
+        if not self._geometry.sar:
+            return stored, self.initial
+        score = Mux(written_part, stored[CARRIED_BITS:], stored[:SCORE_BITS]).as_signed()
+        return stored, Mux(register(m, self.loaded, "was_loaded"), score, self.initial)

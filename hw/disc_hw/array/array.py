@@ -13,10 +13,12 @@ from disc_hw import ports
 from disc_hw.array import layouts
 from disc_hw.array.accounts import Accounts
 from disc_hw.array.control import Control
+from disc_hw.array.dispatch import Dispatcher, dispatched
 from disc_hw.array.exchange import Exchange
 from disc_hw.array.feeder import Feeder
 from disc_hw.array.lane import Lane
-from disc_hw.array.lockstep import SharedDispatcher, SharedSums
+from disc_hw.array.lockstep import SharedSums
+from disc_hw.array.planes import digits
 from disc_hw.array.reducer import Reducer
 from disc_hw.array.results import Results
 from disc_hw.array.slicer import Slicer
@@ -40,7 +42,7 @@ class Array(wiring.Component):
     Throughput: `matmul` takes rows·slots·chunks cycles, and `sliced` takes `slots` for each set of
     the `Slicer`. For `score` and `mix`, each lane takes
     `chunks` cycles for each kept key of its own (at least one key a row), and with `tail` one for each word
-    of their tails. It may run `slack` jobs
+    of their tails; in `lockstep`, for each that any lane has. It may run `slack` jobs
     ahead of the slowest, less those issued in the last ROUND_TRIP cycles, which are in the pipeline.
     Latency: at most `overhead` cycles more.
     Back-pressure: `command` is taken when the array is idle, but scores and mixes overlap (see `Control`):
@@ -109,21 +111,25 @@ class Array(wiring.Component):
 
         definition = Lane(geometry)
         lanes: list[Any] = [Copy("disc_lane", definition) for _ in range(geometry.lanes)]
-        broadcast, ragged, planes = self._broadcast(m, definition, mode)
+        push, place, operand, ragged = self._next_job(m, mode)
         for index, lane in enumerate(lanes):
             m.submodules[f"lane_{index}"] = lane
-            m.d.comb += [getattr(lane, name).eq(value) for name, value in broadcast.items()]
             m.d.comb += [
                 lane.mode.eq(mode),
-                lane.job.mask.eq(feeder.masks_of_lanes[index]),
                 lane.pop.eq(reducer.pop),
                 reducer.partials[index].eq(lane.partial),
             ]
             wiring.connect(m, lane.sums, results.lane_sums[index])
             wiring.connect(m, lane.scores, results.lane_scores[index])
         m.d.comb += reducer.ended.eq(Cat(lane.ends for lane in lanes))
-        if not geometry.sparse:
-            self._keep_in_step(m, lanes, broadcast, mode)
+        late = delay(m, operand, Lane.OPERAND_LATENCY, "operand")
+        if geometry.lockstep:
+            self._keep_in_step(m, lanes, mode, push, place, late)
+        else:
+            for lane, mask in zip(lanes, feeder.masks_of_lanes, strict=True):
+                m.d.comb += [lane.push.eq(push), lane.job.place.eq(place), lane.job.masks.eq(mask)]
+                m.d.comb += lane.operand.eq(late)
+        planes = self._share_slices(m, lanes, self._slicer, mode) if self._slicer else PLANES
 
         self._fill_banks(m, lanes)
         if geometry.slicing or geometry.sar:
@@ -132,63 +138,71 @@ class Array(wiring.Component):
         self._count(m, lanes, command.instruction, mode, ragged, planes)
         return m
 
-    def _broadcast(self, m: Module, lane: Lane, mode: Any) -> tuple[dict[str, Any], Any, Any]:
-        """The inputs that all lanes share, whether the job's slot is the last, and its planes in use."""
+    def _next_job(self, m: Module, mode: Any) -> tuple[Any, Any, Any, Any]:
+        """Whether there is one, its place and operand, and whether its slot is the last."""
         feeder, slicer = self._feeder, self._slicer
         push = Signal()
-        job = Signal(layouts.job_layout(self._geometry))
         ragged = Signal()
-        operand = Signal.like(feeder.operand)
+        operand = Signal(ports.operand_layout(self._geometry.width))
         place = Signal.like(feeder.place)
-        m.d.comb += [job["operand"].eq(operand), job["place"].eq(place)]
 
         def take_from(source: Feeder | Slicer) -> None:
-            m.d.comb += [push.eq(source.push), ragged.eq(source.ragged)]
-            m.d.comb += [operand.eq(source.operand), place.eq(source.place)]
+            m.d.comb += [push.eq(source.push), ragged.eq(source.ragged), place.eq(source.place)]
+            if source is feeder or not self._geometry.dsp:
+                m.d.comb += operand.eq(source.operand)
             wiring.connect(m, source.operands, wiring.flipped(self.operands))
 
         take_from(feeder)
-        if slicer is None:
-            return {"push": push, "job": job}, ragged, PLANES
-        m.submodules.slicer = slicer
-        wiring.connect(m, slicer.previous, wiring.flipped(self.previous))
-        with m.If(mode.sliced):
-            take_from(slicer)
-        tops = Cat(plane.top for plane in slicer.set.planes)
-        shared = {
-            "push": push,
-            "job": job,
-            "tops": delay(m, tops, lane.TOPS_LATENCY, "tops"),
-            "planes": delay(m, slicer.set.planes, lane.PLANES_LATENCY, "planes"),
-            "rows": delay(m, slicer.set.rows, lane.ROWS_LATENCY, "rows", reset=True),
-        }
-        return shared, ragged, Mux(mode.sliced, slicer.set["count"], PLANES)
+        if slicer:
+            m.submodules.slicer = slicer
+            wiring.connect(m, slicer.previous, wiring.flipped(self.previous))
+            with m.If(mode.sliced):
+                take_from(slicer)
+        return push, place, operand, ragged
 
-    def _keep_in_step(self, m: Module, lanes: list[Any], broadcast: dict[str, Any], mode: Any) -> None:
-        m.submodules.dispatcher = dispatcher = SharedDispatcher(self._geometry)
+    def _share_slices(self, m: Module, lanes: list[Any], slicer: Slicer, mode: Any) -> Any:
+        """Returns the planes in use."""
+        dealt, slices = slicer.set, Signal.like(lanes[0].slices)
+        if self._geometry.dsp:
+            values = (value for group in slicer.operand for value in group["values"])
+            for port, value, below in zip(slices, values, dealt.below, strict=True):
+                m.d.comb += port.eq(Cat(digits(m, value, below, dealt.joins)))
+        else:
+            m.d.comb += [slices.below.eq(Mux(mode.sliced, dealt.below, 0))]
+            m.d.comb += slices.joins.eq(Mux(mode.sliced, dealt.joins, -1))
+        shared = {
+            "slices": delay(m, slices, Lane.OPERAND_LATENCY, "slices"),
+            "joins": delay(m, dealt.joins, Lane.JOINS_LATENCY, "joins"),
+            "ends_of_runs": delay(m, dealt.ends, Lane.UPDATE_LATENCY, "ends"),
+            "position": delay(m, dealt.position, Lane.UPDATE_LATENCY, "position"),
+            "update": delay(m, dealt.update, Lane.UPDATE_LATENCY, "update", reset=True),
+        }
+        m.d.comb += [getattr(lane, name).eq(value) for lane in lanes for name, value in shared.items()]
+        return Mux(mode.sliced, dealt["count"], PLANES)
+
+    def _keep_in_step(
+        self, m: Module, lanes: list[Any], mode: Any, push: Any, place: Any, query: Any
+    ) -> None:
+        m.submodules.dispatcher = dispatcher = Dispatcher(self._geometry)
         m.submodules.shared_sums = sums = SharedSums(self._geometry)
-        job = broadcast["job"]
-        operand = wire(m, Mux(mode.sparse, dispatcher.operand, job.operand), "operand")
+        job: Any = Signal.like(dispatcher.job)
         m.d.comb += [
-            dispatcher.push.eq(broadcast["push"] & mode.sparse),
-            dispatcher.job.eq(job),
+            job.place.eq(place),
+            job.masks.eq(Cat(self._feeder.masks_of_lanes)),
             sums.follows.eq(lanes[0].follows),
             sums.push.eq(lanes[0].ends),
             sums.pop.eq(self._reducer.pop),
             self._reducer.shared_sums.eq(sums.sums),
         ]
-        for index, lane in enumerate(lanes):
-            m.d.comb += [
-                dispatcher.masks[index].eq(self._feeder.masks_of_lanes[index]),
-                lane.pair.eq(dispatcher.pairs[index]),
-                lane.job.operand.eq(operand),
-                sums.products[index].eq(lane.products),
-            ]
+        pairs, operand = dispatched(m, dispatcher, mode, push, job, query)
+        for lane, pair, shares in zip(lanes, pairs, sums.products, strict=True):
+            m.d.comb += [lane.pair.eq(pair), lane.operand.eq(operand)]
+            m.d.comb += [share.eq(product) for share, product in zip(shares, lane.products, strict=True)]
 
     def _fill_banks(self, m: Module, lanes: list[Any]) -> None:
         """A cycle late, since the banks lie far apart. No command reads them so soon."""
         geometry, port = self._geometry, self.banks
-        address = register(m, layouts.bank_start(geometry, port.part) + port.address, "bank_address")
+        address = register(m, Cat(port.part, port.address), "bank_address")
         words = register(m, port.data, "bank_words", port.enable)
         pieces = register(m, port.pieces, "bank_pieces")
         spread = wire(m, Mux(port.batch, geometry.weight_batch - 1, 0), "spread")
@@ -224,8 +238,8 @@ class Array(wiring.Component):
             accounts.multiplied.eq(Cat(lane.multiplied for lane in lanes)),
             accounts.narrow.eq(Cat(lane.narrow for lane in lanes)),
             *(port.eq(lane.absent) for port, lane in zip(accounts.absent, lanes, strict=True)),
-            accounts.ragged.eq(delay(m, ragged, Lane.MULTIPLIED_LATENCY, "ragged")),
-            accounts.planes.eq(delay(m, Value.cast(planes), Lane.MULTIPLIED_LATENCY, "planes_used")),
+            accounts.ragged.eq(delay(m, ragged, Lane.OPERAND_LATENCY, "ragged")),
+            accounts.planes.eq(delay(m, Value.cast(planes), Lane.OPERAND_LATENCY, "planes_used")),
             accounts.spare_lanes.eq(instruction.spare_lanes),
             accounts.spare_width.eq(mode.spare_width),
             *(getattr(self, name).eq(getattr(accounts, name)) for name in _ACCOUNTS),

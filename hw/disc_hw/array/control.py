@@ -101,7 +101,7 @@ class Control(wiring.Component):
         dense_drain = Feeder.LATENCY + Lane.SUM_LATENCY + Results.LATENCY
         drain = Signal(range(dense_drain + 1))
         with m.If((self.start | self.issuing) & ~self.mode.sparse):
-            m.d.sync += drain.eq(Mux(self.mode.sliced, Lane.SUM_LATENCY, dense_drain))
+            m.d.sync += drain.eq(Mux(self.mode.sliced, Lane.UPDATED_LATENCY, dense_drain))
         with m.Elif(drain.any()):
             m.d.sync += drain.eq(drain - 1)
         finished = (drain == 1) | delay(m, self.reduced, Results.LATENCY, "reduced", reset=True)

@@ -1,5 +1,6 @@
 """Sparse dispatch: a lane's walk over its own part of the mask."""
 
+from operator import or_
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal
@@ -8,9 +9,10 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from disc.isa.buffers import Geometry
-from disc_hw.array.layouts import has_tails, job_layout, pair_layout
-from disc_hw.parts.pipeline import wire
+from disc_hw.array.layouts import dispatched_lanes, has_tails, job_layout, pair_layout
+from disc_hw.parts.pipeline import delay, wire
 from disc_hw.parts.ring import Ring
+from disc_hw.parts.trees import tree
 from disc_hw.ports import operand_layout
 
 
@@ -39,8 +41,9 @@ def _several(m: Module, bits: Any) -> Any:
 class Dispatcher(wiring.Component):
     """Queues jobs, and issues one pair for each set bit of a job's mask, lowest slot first.
 
-    A pair's accumulator is its slot's, or if `packed`, the next one since the first row's job.
-    A `tail` job's pair takes all the kept keys of a word.
+    In lockstep it serves all lanes, and walks the union of their masks. A pair's accumulator is its
+    slot's, or if `packed`, its lane's next one since the first row's job. A `tail` job's pair takes all the
+    kept keys of a word. A job's `query` follows it by QUERY_LATENCY, and so does a pair's `operand`.
 
     Latency: 2 cycles from `push` to the first pair. Throughput: a pair each cycle, also across
     jobs; an empty mask takes one. Between a score's pair and a mix's lie at least TURNAROUND idle
@@ -49,13 +52,14 @@ class Dispatcher(wiring.Component):
 
     TURNAROUND = 4
     """A mix reads its accumulator before the multipliers, and a score after them."""
+    QUERY_LATENCY = 2
 
     packed: Signal
     push: Signal
     job: Any
-    pair: Any
+    query: Any
+    pairs: Any
     operand: Any
-    short: Signal
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
@@ -64,65 +68,81 @@ class Dispatcher(wiring.Component):
                 "packed": In(1),
                 "push": In(1),
                 "job": In(job_layout(geometry)),
-                "pair": Out(pair_layout(geometry)),
+                "query": In(operand_layout(geometry.width)),
+                "pairs": Out(pair_layout(geometry)).array(dispatched_lanes(geometry)),
                 "operand": Out(operand_layout(geometry.width)),
-                "short": Out(job_layout(geometry)["short"].shape),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.jobs = jobs = Ring(job_layout(self._geometry), self._geometry.slack)
-        job = jobs.popped
+        geometry = self._geometry
+        m.submodules.jobs = jobs = Ring(job_layout(geometry), geometry.slack)
+        m.submodules.queries = queries = Ring(self.query.shape(), geometry.slack)
+        job, pair = jobs.popped, Signal(pair_layout(geometry))
 
         active = Signal()
         fresh = Signal()
-        left_over = Signal.like(job.mask, reset_less=True)
-        remaining = Signal.like(job.mask)
-        after = Signal.like(job.mask)
-        slot = Signal(range(len(job.mask)))
-        m.d.comb += [
-            remaining.eq(Mux(fresh, job.mask, left_over)),
-            after.eq(remaining & (remaining - 1)),
-            slot.eq(_lowest(m, remaining)),
-        ]
+        left_over = Signal(geometry.key_slots, reset_less=True)
+        remaining = wire(m, Mux(fresh, tree(list(job.masks), or_), left_over), "remaining")
+        after = wire(m, (remaining & (remaining - 1))[: len(remaining)], "after")
+        slot = wire(m, _lowest(m, remaining)[: exact_log2(len(remaining))], "slot")
         more = wire(m, _several(m, remaining), "more")
-        m.d.comb += self.pair.place.bank.eq(job.place.bank + slot)
-        if has_tails(self._geometry):
-            self._take_tails(m, job, remaining, slot, after, more)
+        m.d.comb += [pair.place.eq(job.place), pair.place.bank.eq(job.place.bank + slot)]
+        if has_tails(geometry):
+            self._take_tails(m, job, pair, remaining, slot, after, more)
         recent = Signal(self.TURNAROUND)
         mixed = Signal()
         turning = wire(m, fresh & (job.place.mix != mixed) & recent.any(), "turning")
         issuing = wire(m, active & ~turning, "issuing")
         continues = turning | active & more
 
-        m.d.comb += [jobs.push.eq(self.push), jobs.pushed.eq(self.job), jobs.pop.eq(jobs.any & ~continues)]
+        m.d.comb += [
+            jobs.push.eq(self.push),
+            jobs.pushed.eq(self.job),
+            jobs.pop.eq(jobs.any & ~continues),
+            queries.push.eq(delay(m, self.push, self.QUERY_LATENCY, "pushed", reset=True)),
+            queries.pushed.eq(self.query),
+            queries.pop.eq(delay(m, jobs.pop, self.QUERY_LATENCY, "popped", reset=True)),
+            self.operand.eq(queries.popped),
+            pair.kept.eq(issuing & remaining.any()),
+            pair.start.eq(issuing & fresh),
+            pair.end.eq(issuing & ~more),
+            pair.place.mix.eq(issuing & job.place.mix),
+            pair.place.hold.eq(0),
+        ]
         m.d.sync += [active.eq(continues | jobs.any), fresh.eq(jobs.pop | turning), left_over.eq(after)]
         m.d.sync += recent.eq(recent << 1 | issuing)
         with m.If(issuing):
             m.d.sync += mixed.eq(job.place.mix)
-        issued = Signal.like(job.place.accumulator, reset_less=True)
-        rank = Mux(fresh & ~job.place.hold, 0, issued)
-        m.d.sync += issued.eq(rank + (self.pair.kept & ~self.pair.place.tail))
-        m.d.comb += [
-            self.operand.eq(job.operand),
-            self.short.eq(job.short),
-            self.pair.kept.eq(issuing & remaining.any()),
-            self.pair.start.eq(issuing & fresh),
-            self.pair.end.eq(issuing & ~more),
-            self.pair.place.mix.eq(issuing & job.place.mix),
-            self.pair.place.accumulator.eq(job.place.accumulator + Mux(self.packed, rank, slot)),
-            self.pair.place.narrow.eq(job.place.narrow),
-            self.pair.place.clear.eq(job.place.clear),
-            self.pair.place.finish.eq(job.place.finish),
-        ]
+
+        taken = wire(m, remaining & ~after, "taken")
+        for own, mask in zip(self.pairs, job.masks, strict=True):
+            m.d.comb += own.eq(pair)
+            if geometry.lockstep:
+                keys = geometry.tail_keys
+                words = [(mask & taken)[first : first + keys] for first in range(0, len(mask), keys)]
+                kept_keys = wire(m, tree(words, or_), "kept_keys")
+                m.d.comb += [own.tail_keys.eq(kept_keys), own.kept.eq(issuing & kept_keys.any())]
+            m.d.comb += own.place.accumulator.eq(
+                job.place.accumulator + self._offset(m, job, own, fresh, slot)
+            )
         return m
 
+    def _offset(self, m: Module, job: Any, pair: Any, fresh: Signal, slot: Signal) -> Any:
+        """Of a pair's accumulator from its job's."""
+        if not self._geometry.sar:
+            return slot
+        issued = Signal.like(job.place.accumulator, name="issued", reset_less=True)
+        rank = wire(m, Mux(fresh & ~job.place.hold, 0, issued), "rank")
+        m.d.sync += issued.eq(Mux(pair.kept & ~pair.place.tail, rank + 1, rank))
+        return Mux(self.packed, rank, slot)
+
     def _take_tails(
-        self, m: Module, job: Any, remaining: Signal, slot: Signal, after: Signal, more: Signal
+        self, m: Module, job: Any, pair: Any, remaining: Signal, slot: Signal, after: Signal, more: Signal
     ) -> None:
         """For a `tail` job, override what is left `after` this cycle's pair."""
-        keys, pair = self._geometry.tail_keys, self.pair
+        keys = self._geometry.tail_keys
         low = exact_log2(keys)
         m.d.comb += [pair.tail_word.eq(slot[low:]), pair.tail_keys.eq(1 << slot[:low])]
         words = wire(m, Cat(remaining[n : n + keys].any() for n in range(0, len(remaining), keys)), "words")
@@ -132,6 +152,21 @@ class Dispatcher(wiring.Component):
                 after.eq(remaining & Cat(bit.replicate(keys) for bit in others)),
                 more.eq(several),
                 pair.tail_keys.eq(remaining.word_select(slot[low:], keys)),
-                pair.place.tail.eq(1),
                 pair.place.bank.eq(job.place.bank + slot[low:]),
             ]
+
+
+def dispatched(
+    m: Module, dispatcher: Dispatcher, mode: Any, push: Any, job: Any, operand: Any
+) -> tuple[list[Any], Any]:
+    """The pairs and their operand. A job of `matmul` or `sliced` passes by the dispatcher, as one pair."""
+    m.d.comb += [
+        dispatcher.push.eq(push & mode.sparse),
+        dispatcher.job.eq(job),
+        dispatcher.query.eq(operand),
+        dispatcher.packed.eq(mode.packed),
+    ]
+    plain: Any = Signal.like(dispatcher.pairs[0], name="plain")
+    m.d.comb += [plain.kept.eq(push), plain.place.eq(job.place), plain.place.mix.eq(0)]
+    pairs = [plain.shape()(wire(m, Mux(mode.sparse, pair, plain), "pair")) for pair in dispatcher.pairs]
+    return pairs, operand.shape()(wire(m, Mux(mode.sparse, dispatcher.operand, operand), "taken_operand"))

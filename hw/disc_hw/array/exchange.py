@@ -56,7 +56,7 @@ class Exchange(wiring.Component):
                 "loads": Out(write_port(layouts.CARRIED, depth)).array(geometry.lanes),
                 "unloads": Out(read_port(layouts.CARRIED, depth)).array(geometry.lanes),
                 "results": Out(1),
-                "results_address": Out(range(max(depth, 2))),
+                "results_address": Out(range(max(layouts.results_depth(geometry), 2))),
                 "results_part": Out(1),
             }
         )

@@ -23,6 +23,8 @@ class Feeder(wiring.Component):
     lead or lag on one query evens out over the next ones. With `tail`, each row has one more job: before
     that of its first chunk in a score, and after that of its last in a mix.
 
+    A `mix` has no operand; those bits carry the score to which its probabilities are relative.
+
     Latency: 2 cycles from `issued` to `push`. Throughput: a job each cycle.
     Back-pressure: no job is issued while `pause` is high, and none of a mix for a row beyond
     `peaks_known`. `command` holds from `start` to the last `push`.
@@ -102,11 +104,12 @@ class Feeder(wiring.Component):
         ]
         bank = Signal.like(place.bank)
         accumulator = Signal.like(place.accumulator)
-        first_bank = wire(m, layouts.bank_start(geometry, command.part.banks), "first_bank")
         word = Signal.like(self.operands.address, name="word")
         first_word = command.address[: len(word)]
         m.d.comb += [
-            place.bank.eq(Mux(tail, first_bank, bank)),
+            place.bank.eq(Mux(tail, 0, bank)),
+            place.part.eq(command.part.banks),
+            place.loaded.eq(replay),
             place.accumulator.eq(first_accumulator | accumulator),
             self.operands.address.eq(word + Mux(tail, instruction.chunks, 0)),
         ]
@@ -114,7 +117,7 @@ class Feeder(wiring.Component):
         with m.If(self.start):
             m.d.sync += [counter.eq(0) for counter in (row, slot, chunk, accumulator, second)]
             m.d.sync += [self.running.eq(1), word.eq(first_word)]
-            m.d.sync += bank.eq(first_bank + Mux(self.mode.tail, geometry.tail_words, 0))
+            m.d.sync += bank.eq(Mux(self.mode.tail, geometry.tail_words, 0))
         with m.Elif(self.issued & paired & ~second):
             m.d.sync += second.eq(1)
         with m.Elif(self.issued):

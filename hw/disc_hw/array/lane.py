@@ -1,5 +1,6 @@
 """One lane: a bank, a dispatcher, a dot-product unit and its accumulators."""
 
+from itertools import chain
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
@@ -10,13 +11,14 @@ from disc.isa.buffers import PLANES, Geometry
 from disc.numbers import formats
 from disc_hw.array import layouts
 from disc_hw.array.accumulators import Accumulators
-from disc_hw.array.dispatch import Dispatcher
+from disc_hw.array.dispatch import Dispatcher, dispatched
 from disc_hw.array.multipliers import Multipliers
+from disc_hw.array.planes import Runs
 from disc_hw.array.reducer import piece_width
 from disc_hw.array.softmax import TOP, Exponential, ScoreRounder
 from disc_hw.array.tails import Tails
-from disc_hw.parts.pipeline import delay, register
-from disc_hw.parts.ram import Ram, read_port, write_port
+from disc_hw.parts.pipeline import delay
+from disc_hw.parts.ram import PartedRam, read_port, write_port
 from disc_hw.parts.ring import Ring
 from disc_hw.parts.trees import tree
 from disc_hw.ports import operand_layout
@@ -35,28 +37,30 @@ class Lane(wiring.Component):
     """`matmul` and `sliced` take each job as one pair, in step with the other lanes. `score` and `mix`
     queue their jobs, run at the lane's own pace, and queue a `partial` for each.
 
-    Without `sparse`, those come as each cycle's `pair` and the job's operand, and their `products` leave
-    at once; see `lockstep`.
+    In `lockstep`, those come as each cycle's `pair`, and their `products` leave at once.
 
-    All lanes share the pipeline of a set's `tops`, `planes` and `rows`, which follow the job by the
-    latencies named after them.
+    The `operand`, and what a set of slices needs, follow the job by the latencies named after them. So all
+    lanes share those pipelines.
 
     Latency: SUM_LATENCY from a `matmul` job to `sums`. Throughput: a pair each cycle.
     Back-pressure: none; at most `slack` jobs may be pushed and not yet popped.
     """
 
-    MULTIPLIED_LATENCY = 1 + _MULTIPLY
-    TOPS_LATENCY = MULTIPLIED_LATENCY + Multipliers.TOPS_LATENCY
-    PLANES_LATENCY = MULTIPLIED_LATENCY + Multipliers.PLANES_LATENCY
-    ROWS_LATENCY = _ACCUMULATE
+    OPERAND_LATENCY = 1 + _MULTIPLY
+    JOINS_LATENCY = OPERAND_LATENCY + Multipliers.SUMS_LATENCY + 1
+    UPDATE_LATENCY = JOINS_LATENCY + 1
+    UPDATED_LATENCY = UPDATE_LATENCY + 2
     SUM_LATENCY = 1 + _SUMMED
 
     mode: Any
     push: Signal
     job: Any
-    tops: Signal
-    planes: Any
-    rows: Any
+    operand: Any
+    slices: Any
+    joins: Signal
+    ends_of_runs: Any
+    position: Signal
+    update: Any
     bank: Any
     bank_pieces: Signal
     load: Any
@@ -77,27 +81,35 @@ class Lane(wiring.Component):
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
-        depth = layouts.accumulator_depth(geometry)
+        depth, results = layouts.accumulator_depth(geometry), layouts.results_depth(geometry)
         lockstep = {
             "pair": In(layouts.pair_layout(geometry)),
-            "products": Out(layouts.shares_layout(geometry)),
+            "products": Out(layouts.share_shape(geometry)).array(geometry.width),
             "follows": Out(1),  # another pair of the same job
+        }
+        slicing = {
+            "slices": In(layouts.slices_layout(geometry)),
+            "joins": In(PLANES - 1),
+            "ends_of_runs": In(data.ArrayLayout(range(PLANES), PLANES)),
+            "position": In(range(layouts.MOST_SLICES)),
+            "update": In(layouts.update_layout(geometry)),
         }
         super().__init__(
             {
-                **({} if geometry.sparse else lockstep),
+                **(
+                    lockstep
+                    if geometry.lockstep
+                    else {"push": In(1), "job": In(layouts.job_layout(geometry))}
+                ),
+                **(slicing if geometry.slicing else {}),
                 "mode": In(layouts.MODE),
-                "push": In(1),
-                "job": In(layouts.job_layout(geometry)),
-                "tops": In(PLANES),
-                "planes": In(data.ArrayLayout(layouts.PLANE, PLANES)),
-                "rows": In(layouts.rows_layout(geometry)),
+                "operand": In(operand_layout(geometry.width)),
                 "load": In(write_port(layouts.CARRIED, depth)),
                 "unload": In(read_port(layouts.CARRIED, depth)),
-                "bank": In(write_port(geometry.operand_bits, layouts.bank_depth(geometry))),
+                "bank": In(write_port(geometry.operand_bits, geometry.bank_parts * geometry.bank_words)),
                 "bank_pieces": In(geometry.tail_keys),
-                "sums": Out(write_port(layouts.SUM, depth)),
-                "scores": Out(write_port(layouts.SCORE, depth)),
+                "sums": Out(write_port(layouts.SUM, results)),
+                "scores": Out(write_port(layouts.SCORE, results)),
                 "ends": Out(1),  # a job, whose partial can be popped from the next cycle
                 "pop": In(1),
                 "partial": Out(layouts.partial_layout(geometry)),
@@ -127,19 +139,17 @@ class Lane(wiring.Component):
         m.submodules.rounder = rounder = ScoreRounder()
         m.submodules.exponential = exponential = Exponential(geometry)
         initial = self._weigh_groups(m, stages, multipliers, exponential.probability)
-        top = Value.cast(operand)[: TOP.width].as_signed()
+        octave = Value.cast(operand)[formats.SCORE_FRACTION_BITS : TOP.width]
         m.d.comb += [
             multipliers.mix.eq(stages[_MULTIPLY].place.mix),
             multipliers.sliced.eq(mode.sliced),
-            multipliers.tops.eq(self.tops),
-            multipliers.planes.eq(self.planes),
             multipliers.follows.eq(stages[_MULTIPLY].place.mix & ~stages[_MULTIPLY].end),
             multipliers.weights.eq(self._read_bank(m, stages[0])),
-            multipliers.operand.eq(register(m, operand, "operand_1")),
+            multipliers.operand.eq(operand),
             rounder.sum.eq(self._accumulate(m, issued, stages[_ACCUMULATE - 1], multipliers, initial)),
             rounder.shift.eq(mode.shift),
             exponential.score.eq(rounder.score),
-            exponential.top.eq(delay(m, top, _MIX_LEAD, "top")),
+            exponential.top.eq(delay(m, octave, _MIX_LEAD - _MULTIPLY, "top") << formats.SCORE_FRACTION_BITS),
         ]
 
         multiplied, summed, scored = stages[_MULTIPLY], stages[_SUMMED], stages[_SCORED]
@@ -164,13 +174,14 @@ class Lane(wiring.Component):
         size = geometry.operand_bits * formats.GROUP // geometry.width
         for index, chosen in enumerate(self.bank_pieces):
             written = self.bank.data[index * size :][: None if index + 1 == geometry.tail_keys else size]
-            m.submodules[f"bank_{index}"] = ram = Ram(len(written), layouts.bank_depth(geometry))
+            ram = PartedRam(len(written), geometry.bank_parts, geometry.bank_words, geometry.single_port)
+            m.submodules[f"bank_{index}"] = ram
             m.d.comb += [
                 ram.write.enable.eq(self.bank.enable & chosen),
                 ram.write.address.eq(self.bank.address),
                 ram.write.data.eq(written),
                 ram.read.enable.eq(pair.kept & ~pair.place.hold),
-                ram.read.address.eq(pair.place.bank),
+                ram.read.address.eq(Cat(pair.place.part, pair.place.bank)),
             ]
             words.append(ram.read.data)
         return Cat(words)
@@ -202,30 +213,12 @@ class Lane(wiring.Component):
         return tails.initial
 
     def _issue(self, m: Module) -> tuple[Any, Any]:
-        issued: Any = Signal(layouts.pair_layout(self._geometry))
-        operand: Any = Signal(operand_layout(self._geometry.width), reset_less=True)
-        sparse = self._mode.sparse
-        if self._geometry.sparse:
-            m.submodules.dispatcher = dispatcher = Dispatcher(self._geometry)
-            m.d.comb += [
-                dispatcher.push.eq(self.push & sparse),
-                dispatcher.job.eq(self.job),
-                dispatcher.packed.eq(self._mode.packed),
-            ]
-            pair, query = dispatcher.pair, dispatcher.operand
-        else:
-            pair, query = self.pair, self.job.operand
-        with m.If(sparse):
-            m.d.sync += [issued.eq(pair), operand.eq(query)]
-        with m.Else():
-            m.d.sync += [
-                issued.eq(0),
-                issued.kept.eq(self.push),
-                issued.place.eq(self.job.place),
-                issued.place.mix.eq(0),
-                operand.eq(self.job.operand),
-            ]
-        return issued, operand
+        """The pair, and a cycle later its operand."""
+        if self._geometry.lockstep:
+            return delay(m, self.pair, 1, "issued", reset=True), self.operand
+        m.submodules.dispatcher = dispatcher = Dispatcher(self._geometry)
+        [pair], operand = dispatched(m, dispatcher, self._mode, self.push, self.job, self.operand)
+        return delay(m, pair, 1, "issued", reset=True), operand
 
     def _accumulate(
         self, m: Module, issued: Any, reading: Any, multipliers: Multipliers, initial: Any
@@ -239,15 +232,32 @@ class Lane(wiring.Component):
         wiring.connect(m, wiring.flipped(self.load), accumulators.load)
         wiring.connect(m, wiring.flipped(self.unload), accumulators.unload)
         m.d.comb += [
+            multipliers.wanted.eq(adds),
             accumulators.enable.eq(Mux(mix, issued.kept & ~issued.place.tail, adds)),
             accumulators.address.eq(Mux(mix, issued.place.accumulator, reading.place.accumulator)),
             accumulators.add.eq(~mix),
             accumulators.clear.eq(~mix & reading.place.clear),
+            accumulators.loaded.eq(mix & issued.place.loaded),
             accumulators.initial.eq(initial),
-            accumulators.rows.eq(self.rows),
-            *(term.eq(dot) for term, dot in zip(accumulators.terms, multipliers.dots, strict=True)),
+            accumulators.term.eq(multipliers.dot),
         ]
+        if self._geometry.slicing:
+            self._add_slices(m, multipliers, accumulators)
         return accumulators.total
+
+    def _add_slices(self, m: Module, multipliers: Multipliers, accumulators: Accumulators) -> None:
+        m.submodules.runs = runs = Runs(self._geometry)
+        ports = (*chain(*runs.sums), *runs.ones, *accumulators.terms)
+        values = (*chain(*multipliers.plane_sums), *multipliers.plane_ones, *runs.terms)
+        m.d.comb += [
+            *(port.eq(value) for port, value in zip(ports, values, strict=True)),
+            multipliers.slices.eq(self.slices),
+            runs.enable.eq(self._mode.sliced),
+            runs.joins.eq(self.joins),
+            runs.ends.eq(self.ends_of_runs),
+            runs.position.eq(self.position),
+            accumulators.update.eq(self.update),
+        ]
 
     def _queue_partials(
         self, m: Module, stages: list[Any], multipliers: Multipliers, score: Signal, probability: Any
@@ -282,8 +292,7 @@ class Lane(wiring.Component):
             self.ends.eq(partials.push),
             self.partial.eq(partials.popped),
         ]
-        if self._geometry.sparse:
-            m.d.comb += partials.pushed.sums.eq(multipliers.sums)
-        else:
-            m.d.comb += self.products.eq(multipliers.sums)
+        sums = self.products if geometry.lockstep else partials.pushed.sums
+        m.d.comb += [port.eq(each) for port, each in zip(sums, multipliers.sums, strict=True)]
+        if geometry.lockstep:
             m.d.comb += self.follows.eq(stages[_MIXED].place.mix & ~stages[_MIXED].end)

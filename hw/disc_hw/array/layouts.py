@@ -1,13 +1,12 @@
 """What travels through the array."""
 
-from amaranth import Array, Value, signed
+from amaranth import Shape, signed, unsigned
 from amaranth.lib import data
 from amaranth.utils import exact_log2
 
-from disc.isa.buffers import PLANES, PRODUCT_BITS, PRODUCT_SHIFT_BITS, Geometry
+from disc.isa.buffers import PLANES, PRODUCT_BITS, PRODUCT_SHIFT_BITS, Buffer, Geometry
 from disc.isa.instructions import UNIT_FIELDS, Unit
 from disc.numbers import formats
-from disc_hw.ports import operand_layout
 
 SCORE = signed(formats.SCORE_BITS)
 SUM = signed(formats.SUM_BITS)
@@ -26,21 +25,17 @@ MODE = data.StructLayout(
 """Steady until the array is empty. `sparse` is for scores and mixes; neither it nor `sliced` for `matmul`."""
 
 MOST_SLICES = formats.ceil_div(8 + formats.COARSE_LIMIT + 1, formats.SLICE_BITS)
-PLANE = data.StructLayout({"top": 1, "position": range(MOST_SLICES), "column": range(PLANES)})
-"""A plane's slice: whether it carries the sign, its place in the difference, and its row % PLANES."""
+DIGIT = data.StructLayout({"one": 1, "two": 1, "negative": 1})
+PLANE_SUM = unsigned(9 + exact_log2(formats.GROUP))
 
 
 def has_tails(geometry: Geometry) -> bool:
     return geometry.tail_keys > 1
 
 
-def planes(geometry: Geometry) -> int:
-    return PLANES if geometry.slicing else 1
-
-
 def probability_layout(geometry: Geometry) -> data.StructLayout:
-    """`value` << `shift`. The planes take a byte; whole multipliers take it shifted already."""
-    if geometry.slicing:
+    """`value` << `shift`. The planes take a byte; DSPs take it shifted already."""
+    if not geometry.dsp:
         return data.StructLayout({"value": 8, "shift": PRODUCT_SHIFT_BITS})
     return data.StructLayout({"value": formats.PROBABILITY_ONE.bit_length(), "shift": 0})
 
@@ -50,30 +45,28 @@ def slot_bits(geometry: Geometry) -> int:
     return exact_log2(geometry.tile_columns // geometry.lanes)
 
 
-def rows_layout(geometry: Geometry) -> data.ArrayLayout:
+def slices_layout(geometry: Geometry) -> data.Layout:
+    """What the planes need besides the operand. Beside DSPs, whole digits, made once for all lanes."""
+    if geometry.dsp:
+        return data.ArrayLayout(data.ArrayLayout(DIGIT, PLANES), geometry.width * geometry.slicing)
+    return data.StructLayout({"below": geometry.width, "joins": PLANES - 1} if geometry.slicing else {})
+
+
+def update_layout(geometry: Geometry) -> data.StructLayout:
     """For each column of accumulators, whether a set of slices adds to it, and at which row // PLANES."""
-    return data.ArrayLayout(
-        data.StructLayout({"used": 1, "quad": range(max(geometry.sliced_rows // PLANES, 1))}), PLANES
-    )
-
-
-def set_layout(geometry: Geometry) -> data.StructLayout:
-    """The slices that meet a weight word together. The operand holds their digits, plane 0's lowest."""
-    return data.StructLayout(
-        {"count": range(PLANES + 1), "planes": data.ArrayLayout(PLANE, PLANES), "rows": rows_layout(geometry)}
-    )
-
-
-def bank_depth(geometry: Geometry) -> int:
-    return geometry.bank_parts * geometry.bank_words
-
-
-def bank_start(geometry: Geometry, part: Value) -> Value:
-    """A part's first word. A table is faster than a multiplier."""
-    return Value.cast(Array(range(0, bank_depth(geometry), geometry.bank_words))[part])
+    if not geometry.slicing:
+        return data.StructLayout({})
+    row = data.StructLayout({"used": 1, "quad": range(geometry.tile_rows // PLANES)})
+    return data.StructLayout({"part": 1, "slot": slot_bits(geometry), "rows": data.ArrayLayout(row, PLANES)})
 
 
 def accumulator_depth(geometry: Geometry) -> int:
+    """Of both parts of SUMS."""
+    return 2 * geometry.shape(Buffer.SUMS).words // geometry.lanes
+
+
+def results_depth(geometry: Geometry) -> int:
+    """A lane's elements in a tile."""
     return geometry.tile // geometry.lanes
 
 
@@ -81,9 +74,11 @@ def place_layout(geometry: Geometry) -> data.StructLayout:
     """Where a product's weight word comes from and where its sum goes."""
     return data.StructLayout(
         {
-            "bank": range(max(bank_depth(geometry), 2)),
+            "bank": range(max(geometry.bank_words, 2)),
+            "part": range(geometry.bank_parts),
             "accumulator": range(max(accumulator_depth(geometry), 2)),
             "mix": 1,
+            "loaded": geometry.slicing and geometry.sar,  # a score that lies in one part of the accumulators
             "hold": 1,  # not the first row, so `matmul` need not read the bank again
             "narrow": 1,  # the last chunk, which may end in padding
             "clear": 1,  # the sum starts here
@@ -93,16 +88,16 @@ def place_layout(geometry: Geometry) -> data.StructLayout:
     )
 
 
-def job_layout(geometry: Geometry) -> data.StructLayout:
-    """One word of one query, against the keys in `mask`. `place` is that of slot 0.
+def dispatched_lanes(geometry: Geometry) -> int:
+    """Those that share a dispatcher."""
+    return geometry.lanes if geometry.lockstep else 1
 
-    `mix` has no operand; those bits carry the score to which probabilities are relative.
-    """
+
+def job_layout(geometry: Geometry) -> data.StructLayout:
+    """One word of one query, against the keys in `masks`. `place` is that of slot 0."""
     return data.StructLayout(
         {
-            "operand": operand_layout(geometry.width),
-            "mask": geometry.key_slots,
-            "short": 0 if geometry.sparse else geometry.lanes,  # in lockstep, the lanes without the last key
+            "masks": data.ArrayLayout(geometry.key_slots, dispatched_lanes(geometry)),
             "place": place_layout(geometry),
         }
     )
@@ -121,9 +116,9 @@ def pair_layout(geometry: Geometry) -> data.StructLayout:
     )
 
 
-def shares_layout(geometry: Geometry) -> data.ArrayLayout:
-    """One lane's share of a word of P·V."""
-    return data.ArrayLayout(signed(geometry.partial_bits), geometry.width)
+def share_shape(geometry: Geometry) -> Shape:
+    """One lane's share of an element of P·V: a job's, or in lockstep a pair's."""
+    return signed(geometry.partial_bits - exact_log2(geometry.key_slots) * geometry.lockstep)
 
 
 def reduced_layout(geometry: Geometry, elements: int) -> data.ArrayLayout:
@@ -133,5 +128,5 @@ def reduced_layout(geometry: Geometry, elements: int) -> data.ArrayLayout:
 
 def partial_layout(geometry: Geometry) -> data.StructLayout:
     """One lane's share of a job's result. In lockstep, the lanes keep no sums of their own."""
-    sums = {"sums": shares_layout(geometry)} if geometry.sparse else {}
+    sums = {} if geometry.lockstep else {"sums": data.ArrayLayout(share_shape(geometry), geometry.width)}
     return data.StructLayout({**sums, "peak": SCORE, "total": formats.BLOCK_TOTAL_BITS})

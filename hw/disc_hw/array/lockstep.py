@@ -1,62 +1,17 @@
-"""Attention without `sparse`: all lanes take each pair together, and share a dispatcher and sums."""
+"""P·V in `lockstep`, where all lanes take each pair together and so can share their sums."""
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.isa.buffers import Geometry
 from disc_hw.array import layouts
-from disc_hw.array.dispatch import Dispatcher
-from disc_hw.array.reducer import across_lanes, levels
+from disc_hw.array.reducer import SumOfLanes, levels
+from disc_hw.parts.library import Copy
 from disc_hw.parts.pipeline import delay
 from disc_hw.parts.ring import Ring
-from disc_hw.ports import operand_layout
-
-
-class SharedDispatcher(wiring.Component):
-    """A `Dispatcher` for lane 0, whose pairs all lanes take.
-
-    Keys are placed modulo and without gaps, so another lane can lack only lane 0's last one.
-    Latency, throughput and back-pressure: the `Dispatcher`'s.
-    """
-
-    push: Signal
-    job: Any
-    masks: Any
-    pairs: Any
-    operand: Any
-
-    def __init__(self, geometry: Geometry) -> None:
-        self._geometry = geometry
-        super().__init__(
-            {
-                "push": In(1),
-                "job": In(layouts.job_layout(geometry)),
-                "masks": In(geometry.key_slots).array(geometry.lanes),
-                "pairs": Out(layouts.pair_layout(geometry)).array(geometry.lanes),
-                "operand": Out(operand_layout(geometry.width)),
-            }
-        )
-
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
-        m.submodules.dispatcher = dispatcher = Dispatcher(self._geometry)
-        m.d.comb += [
-            dispatcher.push.eq(self.push),
-            dispatcher.job.eq(self.job),
-            dispatcher.job.mask.eq(self.masks[0]),
-            dispatcher.job.short.eq(Cat((mask ^ self.masks[0]).any() for mask in self.masks)),
-            self.operand.eq(dispatcher.operand),
-        ]
-        shared = dispatcher.pair
-        for pair, short in zip(self.pairs, dispatcher.short, strict=True):
-            m.d.comb += [pair.eq(shared), pair.kept.eq(shared.kept & ~(shared.end & short))]
-            with m.If(shared.place.tail & shared.end & short):
-                keys = shared.tail_keys[1:]
-                m.d.comb += [pair.tail_keys.eq(keys), pair.kept.eq(shared.kept & keys.any())]
-        return m
 
 
 class SharedSums(wiring.Component):
@@ -77,7 +32,7 @@ class SharedSums(wiring.Component):
         self._geometry = geometry
         super().__init__(
             {
-                "products": In(layouts.shares_layout(geometry)).array(geometry.lanes),
+                "products": In(layouts.share_shape(geometry)).array(geometry.lanes, geometry.width),
                 **dict.fromkeys(("follows", "push", "pop"), In(1)),
                 "sums": Out(layouts.reduced_layout(geometry, geometry.width)),
             }
@@ -91,9 +46,15 @@ class SharedSums(wiring.Component):
             for flag in (self.follows, self.push, self.pop)
         )
         totals: Any = Signal(self.sums.shape(), reset_less=True)
+        definition = SumOfLanes(self._geometry)
         for index in range(self._geometry.width):
-            term = across_lanes(m, [lane[index] for lane in self.products], f"term_{index}")
-            m.d.comb += finished.pushed[index].eq(totals[index] + term)
+            adder: Any = Copy("disc_sum_of_lanes", definition)
+            m.submodules[f"sum_{index}"] = adder
+            m.d.comb += adder.enable.eq(self.follows | self.push)
+            m.d.comb += [
+                share.eq(lane[index]) for share, lane in zip(adder.shares, self.products, strict=True)
+            ]
+            m.d.comb += finished.pushed[index].eq(totals[index] + adder.total)
         m.d.sync += totals.eq(Mux(follows, finished.pushed, 0))
         m.d.comb += [
             finished.push.eq(push),

@@ -1,38 +1,47 @@
 """A lane's multipliers, and the ways in which their products are summed."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from amaranth import Cat, Module, Mux, Shape, Signal, signed
-from amaranth.lib import data, wiring
+from amaranth import Cat, Const, Module, Mux, Signal, signed
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from disc.isa.buffers import PLANES, PRODUCT_BITS, PRODUCT_SHIFT_BITS, Geometry
-from disc.numbers.formats import GROUP, GROUP_EXPONENT_BITS, SLICE_BITS, VALUE_LIMIT
-from disc_hw.array.layouts import PLANE, SUM, TAIL_SUM, planes, probability_layout, shares_layout
+from disc.numbers.formats import GROUP, GROUP_EXPONENT_BITS, VALUE_LIMIT
+from disc_hw.array import layouts, planes
 from disc_hw.parts.pipeline import delay, register, wire
-from disc_hw.parts.trees import tree
+from disc_hw.parts.trees import chained, summed, tree
 from disc_hw.ports import operand_layout
 
-_PLANE_SUM = range(-3 * 128 * GROUP, 3 * 128 * GROUP)
+_GROUP_SUM = signed(PRODUCT_BITS + exact_log2(GROUP))
+_FINE_SHIFT_BITS = 2  # of a group's exponent, applied a stage before the others
+
+
+class _Group(NamedTuple):
+    """Two cycles after the word."""
+
+    total: Any
+    sums: list[Any]
+    planes: list[tuple[Any, Any]]
 
 
 class Multipliers(wiring.Component):
-    """`weights` times `operand`, summed into `dots`; or, with `mix`, times `probabilities`, into `sums`.
+    """`weights` times `operand`, summed into `dot`; or, with `mix`, times `probabilities`, into `sums`.
 
-    Each group has a probability, a bit of `kept`, and a term in `terms`, which precede `dots` by a cycle.
+    Each group has a probability, a bit of `kept`, and a term in `terms`, which precede `dot` by a cycle.
+    `dot` is zero unless it is `wanted` in that cycle.
     Each multiplier has an accumulator. `sums` are those with the word's products added, where it is kept;
-    they are held for the next cycle's word only if that `follows`. Without `sparse`, `sums` are the products.
+    they are held for the next cycle's word only if that `follows`. In `lockstep`, `sums` are the products.
 
-    With slicing, a multiplier is four planes of 2×8 bits. Normally they make one product, and all
-    `dots` are equal. If `sliced`, each plane has a slice of its own, and `dots` has a sum for each
-    column of accumulators. `tops` follows the operand by TOPS_LATENCY, and `planes` by PLANES_LATENCY.
+    If `sliced`, each of four planes of 2×8 bits has a slice of its own, and gives `plane_sums`. With `dsp`,
+    a multiplier and its accumulator are one DSP block, and the planes are logic beside it. Without, the
+    planes are the multiplier.
 
-    Latency: DOT_LATENCY to `dots`, SUMS_LATENCY to `sums`. Throughput: a word each cycle.
+    Latency: DOT_LATENCY to `dot`, SUMS_LATENCY to `sums` and `plane_sums`. Throughput: a word each cycle.
     Back-pressure: none.
     """
 
-    TOPS_LATENCY = 1
-    PLANES_LATENCY = 3
     DOT_LATENCY = 4
     SUMS_LATENCY = 2
 
@@ -40,126 +49,119 @@ class Multipliers(wiring.Component):
     sliced: Signal
     kept: Signal
     follows: Signal
+    wanted: Signal
     weights: Any
     operand: Any
+    slices: Any
     probabilities: Any
     terms: Any
-    tops: Signal
-    planes: Any
-    dots: Any
+    dot: Signal
     sums: Any
+    plane_sums: Any
+    plane_ones: Any
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry, groups = geometry, geometry.width // GROUP
         super().__init__(
             {
-                **dict.fromkeys(("mix", "sliced", "follows"), In(1)),
+                **dict.fromkeys(("mix", "sliced", "follows", "wanted"), In(1)),
                 "kept": In(groups),
                 "weights": In(operand_layout(geometry.width)),
                 "operand": In(operand_layout(geometry.width)),
-                "probabilities": In(probability_layout(geometry)).array(groups),
-                "terms": Out(TAIL_SUM).array(groups),
-                "tops": In(PLANES),
-                "planes": In(data.ArrayLayout(PLANE, PLANES)),
-                "dots": Out(SUM).array(planes(geometry)),
-                "sums": Out(shares_layout(geometry)),
+                "slices": In(layouts.slices_layout(geometry)),
+                "probabilities": In(layouts.probability_layout(geometry)).array(groups),
+                "terms": Out(layouts.TAIL_SUM).array(groups),
+                "dot": Out(layouts.SUM),
+                "sums": Out(layouts.share_shape(geometry)).array(geometry.width),
+                "plane_sums": Out(layouts.PLANE_SUM).array(groups * geometry.slicing, PLANES),
+                "plane_ones": Out(PLANES).array(groups * geometry.slicing),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        weights = register(m, self.weights, "held_weights")
-        mix, groups_kept = register(m, self.mix, "mix_1"), register(m, self.kept, "kept_1")
-        tops = wire(m, Mux(self.sliced, self.tops, ~mix << PLANES - 1)[:PLANES], "signed_planes")
-
-        terms, plane_sums, shares = [], [], []
-        for group, (kept, probability) in enumerate(zip(groups_kept, self.probabilities, strict=True)):
-            shift = Signal(GROUP_EXPONENT_BITS, name=f"shift_{group}", reset_less=True)
-            operand, exponent = self.operand[group], self.operand[group].exponent
-            if self._geometry.slicing:
+        geometry, terms = self._geometry, []
+        self._follows = delay(m, self.follows, self.SUMS_LATENCY, "follows")
+        self._slices = register(m, self.slices, "slices", self.sliced if geometry.dsp else None)
+        self._mixing = register(m, self.mix, "mix_1")
+        for number, (kept, probability) in enumerate(zip(self.kept, self.probabilities, strict=True)):
+            # What is not kept may never have been written, and a simulator makes nothing of zero times that.
+            weights = [register(m, Mux(kept, each, 0), "weight") for each in self.weights[number].values]
+            multiply = self._in_dsps if geometry.dsp else self._in_planes
+            group = multiply(m, number, weights, self.mix & kept, probability)
+            exponent = self.operand[number].exponent
+            if not geometry.dsp:
                 exponent = Mux(self.mix, probability.shift, exponent)
-                factors = [
-                    register(m, Mux(self.mix, probability.value, value), "factor") for value in operand.values
-                ]
-                sums, wholes = _multiply_slices(m, factors, weights[group].values, tops)
-                products = _held(m, wholes, signed(PRODUCT_BITS), mix & kept)
-                shares += [product << shift[:PRODUCT_SHIFT_BITS] for product in products]
-                plane_sums.append(sums)
-                group_sum = _joined(sums)
-            else:
-                # A DSP has room for the shifted probability, so one shifter serves the whole group.
-                value_exponent = self.weights[group].exponent[: VALUE_LIMIT.bit_length()]
-                scaled = wire(m, probability.value << value_exponent, f"scaled_{group}")
-                wholes = [
-                    register(m, Mux(self.mix, scaled, value), "factor") * weight
-                    for value, weight in zip(operand.values, weights[group].values, strict=True)
-                ]
-                products = _held(m, wholes, signed(len(scaled) + 8), kept)
-                shares += products
-                group_sum = tree([product[:PRODUCT_BITS].as_signed() for product in products])
-            m.d.sync += shift.eq(Mux(kept, register(m, exponent, "exponent") + weights[group].exponent, 0))
-            term = register(m, group_sum, f"group_sum_{group}") << register(m, shift, f"group_shift_{group}")
-            terms.append(wire(m, term, f"term_{group}"))
-        m.d.comb += [port.eq(term) for port, term in zip(self.terms, terms, strict=True)]
-        self._accumulate(m, shares)
+            exponent = Mux(kept, exponent + self.weights[number].exponent, 0)[:GROUP_EXPONENT_BITS]
+            shift = delay(m, exponent, self.SUMS_LATENCY, f"shift_{number}")
+            sums = (
+                group.sums if geometry.dsp else self._accumulated(m, group.sums, shift[:PRODUCT_SHIFT_BITS])
+            )
+            m.d.comb += [port.eq(each) for port, each in zip(self.sums[GROUP * number :], sums, strict=False)]
+            for plane, (total, one) in enumerate(group.planes):
+                m.d.comb += [self.plane_sums[number][plane].eq(total), self.plane_ones[number][plane].eq(one)]
 
-        dot = wire(m, tree(terms), "dot")
-        m.d.sync += [each.eq(dot) for each in self.dots]
-        if self._geometry.slicing:
-            with m.If(self.sliced):
-                self._sum_by_column(m, plane_sums)
+            total = group.total[: _GROUP_SUM.width].as_signed() << shift[:_FINE_SHIFT_BITS]
+            coarse = Cat(Const(0, _FINE_SHIFT_BITS), register(m, shift[_FINE_SHIFT_BITS:], "coarse"))
+            terms.append(wire(m, register(m, total, f"group_sum_{number}") << coarse, f"term_{number}"))
+        m.d.comb += [port.eq(term) for port, term in zip(self.terms, terms, strict=True)]
+        m.d.comb += self.dot.eq(register(m, Mux(self.wanted, summed(terms, geometry.dsp), 0), "dot"))
         return m
 
-    def _accumulate(self, m: Module, shares: list[Any]) -> None:
-        if not self._geometry.sparse:
-            m.d.comb += [each.eq(share) for each, share in zip(self.sums, shares, strict=True)]
-            return
-        follows = delay(m, self.follows, self.SUMS_LATENCY, "follows")
-        for index, (each, share) in enumerate(zip(self.sums, shares, strict=True)):
-            total, after = (
-                Signal(each.shape(), name=f"{n}_{index}", reset_less=True) for n in ("total", "sum")
-            )
-            m.d.comb += [after.eq(total + share), each.eq(after)]
-            m.d.sync += total.eq(Mux(follows, after, 0))
+    def _in_dsps(self, m: Module, number: int, weights: list[Any], mixes: Any, probability: Any) -> _Group:
+        """A DSP has room for the shifted probability, so one shifter serves the whole group.
 
-    def _sum_by_column(self, m: Module, plane_sums: list[list[Any]]) -> None:
-        shifted = [
-            register(m, tree(groups), "word_sum") << Cat(0, plane.position)
-            for plane, groups in zip(self.planes, zip(*plane_sums, strict=True), strict=True)
-        ]
-        for column, dot in enumerate(self.dots):
-            shares = zip(self.planes, shifted, strict=True)
-            m.d.sync += dot.eq(tree([Mux(plane.column == column, each, 0) for plane, each in shares]))
+        An operand takes the factor's upper byte, which leaves the lower one the same for all.
+        """
+        geometry = self._geometry
+        shifted = probability.value << self.weights[number].exponent[: VALUE_LIMIT.bit_length()]
+        scaled = wire(m, Mux(mixes, shifted, 0), f"scaled_{number}")
+        totals = []
+        for value, weight in zip(self.operand[number].values, weights, strict=True):
+            factor = Cat(scaled[:8], Mux(self.mix, scaled[8:], value.as_unsigned())).as_signed()
+            total = Signal(signed(max(self.sums[0].shape().width, 24)), name="total", reset_less=True)
+            product = register(m, factor, "factor") * weight
+            m.d.sync += total.eq(product if geometry.lockstep else Mux(self._follows, total, 0) + product)
+            totals.append(total)
+        by_plane = []
+        if geometry.slicing:
+            digits = [self._slices[GROUP * number + index] for index in range(GROUP)]
+            by_plane = _held(m, planes.Partials(m, digits, weights, dsp=True), self.sliced)
+        return _Group(chained([each[8:24].as_signed() for each in totals]), totals, by_plane)
+
+    def _in_planes(self, m: Module, number: int, weights: list[Any], mixes: Any, probability: Any) -> _Group:
+        """A probability is unsigned, so where its top bit is set the planes fall 256 weights short."""
+        slicing, digits = self._geometry.slicing, []
+        byte = wire(m, Mux(mixes, probability.value, 0), f"probability_{number}")
+        short = register(m, byte[-1], f"short_{number}")
+        for index, value in enumerate(self.operand[number].values, GROUP * number):
+            factor = register(m, Mux(self.mix, byte, value.as_unsigned()), "factor")
+            slices = (self._slices.below[index], self._slices.joins) if slicing else ()
+            digits.append(planes.digits(m, factor, *slices))
+        partials = planes.Partials(m, digits, weights, dsp=False)
+        wholes = partials.products([Mux(short, each.as_unsigned(), 0).shift_left(8) for each in weights])
+        if not slicing:
+            products = [register(m, each, "product") for each in wholes]
+            return _Group(tree(products), products, [])
+        by_plane = _held(m, partials)
+        products = [register(m, Mux(self._mixing, each, 0), "product") for each in wholes]
+        return _Group(planes.group_sum(by_plane), products, by_plane)
+
+    def _accumulated(self, m: Module, products: list[Any], shift: Any) -> list[Any]:
+        if self._geometry.lockstep:
+            return [product << shift for product in products]
+        sums = []
+        for product in products:
+            shape = layouts.share_shape(self._geometry)
+            total, after = Signal(shape, name="total", reset_less=True), Signal(shape, name="sum")
+            m.d.comb += after.eq(total + (product << shift))
+            m.d.sync += total.eq(Mux(self._follows, after, 0))
+            sums.append(after)
+        return sums
 
 
-def _held(m: Module, products: list[Any], shape: Shape, wanted: Any) -> list[Signal]:
-    """A cycle later, or else zeros."""
-    held = [Signal(shape, name="product", reset_less=True) for _ in products]
-    m.d.sync += [each.eq(Mux(wanted, product, 0)) for each, product in zip(held, products, strict=True)]
-    return held
-
-
-def _multiply_slices(m: Module, factors: list[Any], weights: Any, tops: Any) -> tuple[list[Any], list[Any]]:
-    """One group: each plane's sum a cycle later, and the whole products if the factors are unsigned.
-
-    The multipliers are unsigned: a weight is raised by 128 and a signed digit by 2, each by flipping
-    its top bit, and the excess is taken off the results.
-    """
-    digits = [wire(m, factor[:8] ^ Cat(Cat(0, top) for top in tops), "digits") for factor in factors]
-    raised = [wire(m, weight.as_unsigned() ^ 128, "raised") for weight in weights]
-    partials = [
-        [wire(m, each.word_select(plane, SLICE_BITS) * weight, "partial") for plane in range(PLANES)]
-        for each, weight in zip(digits, raised, strict=True)
+def _held(m: Module, partials: planes.Partials, enable: Any = None) -> list[tuple[Any, Any]]:
+    return [
+        (register(m, total[: layouts.PLANE_SUM.width], "plane_sum", enable), register(m, one, "one", enable))
+        for total, one in partials.of_planes()
     ]
-    weight_sum = wire(m, tree(raised) - 128 * GROUP, "weight_sum")
-    sums = [Signal(_PLANE_SUM, name="plane_sum", reset_less=True) for _ in range(PLANES)]
-    for plane, total in enumerate(sums):
-        excess = tree([each.word_select(plane, SLICE_BITS) for each in digits]).shift_left(7)
-        made = tree([own[plane] for own in partials])
-        m.d.sync += total.eq(made - excess - Mux(tops[plane], weight_sum.shift_left(1), 0))
-    return sums, [_joined(own) - each.shift_left(7) for own, each in zip(partials, digits, strict=True)]
-
-
-def _joined(by_plane: list[Any]) -> Any:
-    """What the planes make together when they hold the slices of one number."""
-    return tree([each.shift_left(SLICE_BITS * plane) for plane, each in enumerate(by_plane)])

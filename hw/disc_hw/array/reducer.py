@@ -1,6 +1,8 @@
 """The second reduction: across the lanes, once all of them have finished a job."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from amaranth import Array, Cat, Module, Mux, Signal, Value
@@ -15,7 +17,7 @@ from disc_hw.array import layouts
 from disc_hw.parts.library import Copy
 from disc_hw.parts.pipeline import delay, register, wire
 from disc_hw.parts.ram import write_port
-from disc_hw.parts.trees import larger, tree
+from disc_hw.parts.trees import larger, summed, tree
 
 _FAN_IN = 4  # values combined between two registers
 
@@ -35,20 +37,22 @@ def levels(geometry: Geometry) -> int:
     return math.ceil(math.log2(geometry.lanes) / math.log2(_FAN_IN))
 
 
-def across_lanes(m: Module, values: list[Any], name: str, enable: Any = None, *combine: Any) -> Any:
-    """The sum of a value from each lane, or what `combine` makes of them."""
+def across_lanes(
+    m: Module, values: list[Any], name: str, enable: Any, combine: Callable[[list[Any]], Any]
+) -> Any:
+    """What `combine` makes of a value from each lane. The first level holds while `enable` is low."""
     level = 0
     while len(values) > 1:
         sets = (values[first : first + _FAN_IN] for first in range(0, len(values), _FAN_IN))
         values = [
-            register(m, tree(each, *combine), f"{name}_{level}_{n}", None if level else enable)
+            register(m, combine(each), f"{name}_{level}_{n}", None if level else enable)
             for n, each in enumerate(sets)
         ]
         level += 1
     return values[0]
 
 
-class _SumOfLanes(wiring.Component):
+class SumOfLanes(wiring.Component):
     """One element's tree. Its first level holds while `enable` is low.
 
     Latency: `levels` cycles. Throughput: 1 a cycle. Back-pressure: none.
@@ -59,15 +63,13 @@ class _SumOfLanes(wiring.Component):
     total: Signal
 
     def __init__(self, geometry: Geometry) -> None:
-        share, total = (
-            layouts.shares_layout(geometry).elem_shape,
-            layouts.reduced_layout(geometry, 1).elem_shape,
-        )
+        self._add = partial(summed, dsp=geometry.dsp)
+        share, total = layouts.share_shape(geometry), layouts.reduced_layout(geometry, 1).elem_shape
         super().__init__({"enable": In(1), "shares": In(share).array(geometry.lanes), "total": Out(total)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.d.comb += self.total.eq(across_lanes(m, list(self.shares), "sum", self.enable))
+        m.d.comb += self.total.eq(across_lanes(m, list(self.shares), "sum", self.enable, self._add))
         return m
 
 
@@ -114,7 +116,7 @@ class Reducer(wiring.Component):
                 "ended": In(geometry.lanes),  # the lanes that queue a partial
                 "pop": Out(1),
                 "partials": In(layouts.partial_layout(geometry)).array(geometry.lanes),
-                "shared_sums": In(layouts.reduced_layout(geometry, 0 if geometry.sparse else geometry.width)),
+                "shared_sums": In(layouts.reduced_layout(geometry, geometry.width * geometry.lockstep)),
                 "peaks": Out(write_port(layouts.SCORE, geometry.tile_rows)),
                 "totals": Out(write_port(formats.BLOCK_TOTAL_BITS, geometry.tile_rows)),
                 "sums": Out(sums_port(geometry)),
@@ -189,9 +191,9 @@ class Reducer(wiring.Component):
 
         mixing = Signal()
         m.d.comb += mixing.eq(valid & mix)
-        if self._geometry.sparse:
-            definition, sums = _SumOfLanes(self._geometry), []
-            words = [partial.sums for partial in self.partials]  # Amaranth converts each slice anew
+        if not self._geometry.lockstep:
+            definition, sums = SumOfLanes(self._geometry), []
+            words = [each.sums for each in self.partials]  # Amaranth converts each slice anew
             for element in range(size):
                 adder: Any = Copy("disc_sum_of_lanes", definition)
                 m.submodules[f"sum_{element}"] = adder
@@ -209,13 +211,14 @@ class Reducer(wiring.Component):
         if layouts.has_tails(self._geometry):
             self._add_tails(m, sums, of_tails, later(piece != 0, "goes_on") if pieces > 1 else 0)
         reduced_row = later(row, "row")
+        add, largest = partial(summed, dsp=self._geometry.dsp), partial(tree, combine=larger)
         m.d.comb += [
             self.peaks.enable.eq(scored),
             self.peaks.address.eq(reduced_row),
-            self.peaks.data.eq(across_lanes(m, [p.peak for p in self.partials], "peak", valid, larger)),
+            self.peaks.data.eq(across_lanes(m, [p.peak for p in self.partials], "peak", valid, largest)),
             self.totals.enable.eq(mixed & ~of_tails),
             self.totals.address.eq(reduced_row),
-            self.totals.data.eq(across_lanes(m, [p.total for p in self.partials], "total", mixing)),
+            self.totals.data.eq(across_lanes(m, [p.total for p in self.partials], "total", mixing, add)),
             self.sums.enable.eq(mixed),
             self.sums.address.eq(later(row_start + chunk_start + Mux(tail, pieces, piece), "address")),
             self.part.eq(later(command.part.results, "part")),

@@ -14,7 +14,7 @@ from disc_hw.array import layouts
 from disc_hw.array.reducer import piece_width, sums_port
 from disc_hw.parts.library import Copy
 from disc_hw.parts.pipeline import delay, register
-from disc_hw.parts.ram import Ram, read_port, write_port
+from disc_hw.parts.ram import PartedRam, read_port, write_port
 from disc_hw.reals import FromInteger
 
 
@@ -31,8 +31,8 @@ class ResultColumn(wiring.Component):
     scores: Any
     read: Any
 
-    def __init__(self, depth: int) -> None:
-        self._depth = depth
+    def __init__(self, words: int, single_port: bool) -> None:
+        self._words, self._single_port, depth = words, single_port, 2 * words
         super().__init__(
             {
                 "sums": In(write_port(layouts.SUM, depth)),
@@ -43,7 +43,7 @@ class ResultColumn(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.ram = ram = Ram(formats.REAL_BITS, self._depth)
+        m.submodules.ram = ram = PartedRam(formats.REAL_BITS, 2, self._words, self._single_port)
         m.submodules.to_real = to_real = FromInteger(formats.SUM_BITS, formats.SUM_SHIFT)
         wiring.connect(m, wiring.flipped(self.read), ram.read)
         converted = delay(m, self.sums.enable, self.LATENCY, "converted", reset=True)
@@ -76,7 +76,7 @@ class Results(wiring.Component):
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
-        depth = layouts.accumulator_depth(geometry)
+        depth = layouts.results_depth(geometry)
         super().__init__(
             {
                 "part": In(1),  # for the lanes' writes
@@ -98,9 +98,9 @@ class Results(wiring.Component):
             """Whether a port whose words have `size` elements touches `column`, and at which address."""
             low = exact_log2(width // size)
             address = port.address[low : low + exact_log2(words)]
-            return port.enable & (port.address[:low] == column // size), Cat(address, part)
+            return port.enable & (port.address[:low] == column // size), Cat(part, address)
 
-        definition = ResultColumn(2 * words)
+        definition = ResultColumn(words, geometry.single_port)
         elements = []
         for index in range(width):
             column: Any = Copy("disc_result_column", definition)

@@ -13,7 +13,7 @@ from disc.numbers.formats import GROUP, SLICE_BITS
 from disc_hw import ports
 from disc_hw.array import layouts
 from disc_hw.array.layouts import MOST_SLICES
-from disc_hw.parts.pipeline import wire
+from disc_hw.parts.pipeline import register, wire
 from disc_hw.parts.trees import tree
 
 _DIFFERENCE = signed(MOST_SLICES * SLICE_BITS)
@@ -21,11 +21,11 @@ _DIFFERENCE = signed(MOST_SLICES * SLICE_BITS)
 
 def _word_layout(geometry: Geometry) -> data.StructLayout:
     """Where a word of differences comes from."""
-    return data.StructLayout({"valid": 1, "row": range(geometry.sliced_rows), "ends_chunk": 1, "narrow": 1})
+    return data.StructLayout({"valid": 1, "row": range(geometry.tile_rows), "ends_chunk": 1, "narrow": 1})
 
 
 class Differences(wiring.Component):
-    """For each chunk, for each row: operands − previous, and the slices that the largest needs.
+    """For each chunk, for each row: operands − previous, and the largest one's `top` slice, if `nonzero`.
 
     Exponents are at most COARSE_LIMIT. `command` holds from `start` to the end.
     Latency: 4 cycles from `start`. Throughput: a word each cycle. Back-pressure: everything holds
@@ -40,7 +40,8 @@ class Differences(wiring.Component):
     previous: Any
     word: Any
     values: Any
-    slices: Signal
+    nonzero: Signal
+    top: Signal
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
@@ -54,7 +55,8 @@ class Differences(wiring.Component):
                 "previous": Out(ports.buffer_read(geometry, Buffer.PREVIOUS)),
                 "word": Out(_word_layout(geometry)),
                 "values": Out(_DIFFERENCE).array(geometry.width),
-                "slices": Out(range(MOST_SLICES + 1)),
+                "nonzero": Out(1),
+                "top": Out(range(MOST_SLICES)),
             }
         )
 
@@ -80,10 +82,10 @@ class Differences(wiring.Component):
             for index, (difference, value) in enumerate(zip(differences, self.values, strict=True)):
                 m.d.sync += difference.eq(element(self.operands, index) - element(self.previous, index))
                 m.d.sync += value.eq(difference)
-            m.d.sync += self.slices.eq(tree(differences, or_).any())
-            for count in range(2, MOST_SLICES + 1):
-                with m.If(below_sign[(count - 1) * SLICE_BITS - 1 :].any()):
-                    m.d.sync += self.slices.eq(count)
+            m.d.sync += [self.nonzero.eq(tree(differences, or_).any()), self.top.eq(0)]
+            for position in range(1, MOST_SLICES):
+                with m.If(below_sign[position * SLICE_BITS - 1 :].any()):
+                    m.d.sync += self.top.eq(position)
         return m
 
     def _walk(self, m: Module) -> Any:
@@ -110,11 +112,26 @@ class Differences(wiring.Component):
         return word
 
 
+def set_layout(geometry: Geometry) -> data.StructLayout:
+    """The slices that meet a weight word together; see `Runs`. The operand holds them, plane 0's lowest."""
+    return data.StructLayout(
+        {
+            "count": range(PLANES + 1),
+            "joins": PLANES - 1,  # whether each plane's token goes on in the plane above
+            "below": geometry.width,  # the bits under plane 0's slice
+            "position": range(MOST_SLICES),  # of that slice
+            "ends": data.ArrayLayout(range(PLANES), PLANES),
+            "update": layouts.update_layout(geometry),
+        }
+    )
+
+
 class Slicer(wiring.Component):
     """Deals the slices of `Differences` to the planes, and holds each set while all slots' weights pass.
 
-    A set ends when it is full, with its chunk, or before a second row of the same accumulator column.
-    The next set is gathered meanwhile: a cycle for each slice and each word of zeros, and one more.
+    Slices and planes are both taken from the top. A set ends when it is full, with its chunk, or before a
+    second row of the same accumulator column. The next set is gathered meanwhile: a cycle for each slice and
+    each word of zeros, and one more.
 
     Latency: 7 to 10 cycles from `start` to the first `push`. Throughput: a set each `slots` cycles,
     unless gathering takes longer. Back-pressure: none. `command` holds from `start` to the end.
@@ -144,7 +161,7 @@ class Slicer(wiring.Component):
                 "operand": Out(ports.operand_layout(geometry.width)),
                 "place": Out(layouts.place_layout(geometry)),
                 "ragged": Out(1),
-                "set": Out(layouts.set_layout(geometry)),
+                "set": Out(set_layout(geometry)),
             }
         )
 
@@ -160,34 +177,39 @@ class Slicer(wiring.Component):
         digits = [Signal(SLICE_BITS * geometry.width, name=f"digits_{plane}") for plane in range(PLANES)]
         closed, ends_chunk, narrow = self._gather(m, source, gathered, digits)
 
+        held: Any = Signal.like(self.set)
         slot = Signal.like(slots)
         first_weight = Signal.like(self.place.bank)
         m.d.comb += [
             self.running.eq(source.running | closed | self.push),
             self.ragged.eq(slot + 1 >= slots),
-            self.place.accumulator.eq(
-                self.command.part.sums * (layouts.accumulator_depth(geometry) // 2) | slot
-            ),
+            self.set.eq(held),
+            self.set.update.part.eq(self.command.part.sums),
+            self.set.update.slot.eq(slot),
+            self.place.bank.eq(first_weight + slot),
+            self.place.part.eq(self.command.part.banks),
         ]
+        next_weight = Signal.like(first_weight)
         with m.If(self.push):
-            m.d.sync += [slot.eq(slot + 1), self.place.bank.eq(self.place.bank + 1)]
+            m.d.sync += slot.eq(slot + 1)
         with m.If(self.push & self.ragged):
-            m.d.sync += [self.push.eq(0), self.set.eq(0)]
-        with m.If(closed & (~self.push | self.ragged)):
+            m.d.sync += [self.push.eq(0), held.count.eq(0), held.update.eq(0)]
+        hands_over = closed & (~self.push | self.ragged)
+        m.d.comb += self.place.narrow.eq(register(m, narrow, "was_narrow", hands_over))
+        with m.If(hands_over):
             m.d.sync += [
                 self.push.eq(gathered.count != 0),
-                self.set.eq(gathered),
-                self.place.bank.eq(first_weight),
-                self.place.narrow.eq(narrow),
+                held.eq(gathered),
                 slot.eq(0),
-                first_weight.eq(first_weight + Mux(ends_chunk, slots, 0)),
+                first_weight.eq(next_weight),
+                next_weight.eq(next_weight + Mux(ends_chunk, slots, 0)),
                 *(each.eq(0) for each in (gathered, closed, ends_chunk, *digits)),
             ]
             for index in range(geometry.width):
                 value = Cat(plane.word_select(index, SLICE_BITS) for plane in digits)
                 m.d.sync += self.operand[index // GROUP]["values"][index % GROUP].eq(value)
         with m.If(self.start):
-            m.d.sync += first_weight.eq(self.command.part.banks * geometry.bank_words)
+            m.d.sync += next_weight.eq(0)
         return m
 
     def _gather(self, m: Module, source: Differences, gathered: Any, digits: list[Signal]) -> list[Signal]:
@@ -195,32 +217,33 @@ class Slicer(wiring.Component):
         closed = Signal()
         ends_chunk = Signal()
         narrow = Signal()
-        word = source.word
-        position = Signal(range(MOST_SLICES))
+        word, rows = source.word, gathered.update.rows
+        begun, following = Signal(), Signal(range(MOST_SLICES))
+        position = wire(m, Mux(begun, following, source.top), "position")
         column, quad = word.row[:2], word.row[2:]
-        exists = wire(m, word.valid & (source.slices != 0), "exists")
-        top = wire(m, position + 1 >= source.slices, "top")
-        collides = wire(
-            m, exists & gathered.rows[column].used & (gathered.rows[column].quad != quad), "collides"
-        )
-        m.d.comb += source.advance.eq(~word.valid | ~closed & ~collides & top)
+        exists = wire(m, word.valid & source.nonzero, "exists")
+        last = wire(m, position == 0, "last")
+        collides = wire(m, exists & rows[column].used & (rows[column].quad != quad), "collides")
+        m.d.comb += source.advance.eq(~word.valid | ~closed & ~collides & last)
+        taken = [wire(m, (Cat(0, v) >> Cat(0, position))[: 1 + SLICE_BITS], "slice") for v in source.values]
 
         with m.If(~closed & collides):
             m.d.sync += closed.eq(1)
         with m.Elif(~closed & word.valid):
-            m.d.sync += [position.eq(Mux(top, 0, position + 1)), narrow.eq(word.narrow)]
-            with m.If(top & word.ends_chunk):
+            m.d.sync += [begun.eq(~last), following.eq(position - 1), narrow.eq(word.narrow)]
+            with m.If(last & word.ends_chunk):
                 m.d.sync += [closed.eq(1), ends_chunk.eq(1)]
             with m.If(exists):
                 m.d.sync += gathered.count.eq(gathered.count + 1)
-                with m.If(gathered.count == PLANES - 1):
-                    m.d.sync += closed.eq(1)
-                for index, plane in enumerate(gathered.planes):
+                for index, plane in enumerate(reversed(range(PLANES))):
                     with m.If(column == index):
-                        m.d.sync += [gathered.rows[index].used.eq(1), gathered.rows[index].quad.eq(quad)]
+                        m.d.sync += [rows[index].used.eq(1), rows[index].quad.eq(quad)]
+                        m.d.sync += gathered.ends[index].eq(~gathered.count)
                     with m.If(gathered.count == index):
-                        m.d.sync += [plane.top.eq(top), plane.position.eq(position), plane.column.eq(column)]
-                        m.d.sync += digits[index].eq(
-                            Cat(v.word_select(position, SLICE_BITS) for v in source.values)
-                        )
+                        m.d.sync += digits[plane].eq(Cat(each[1:] for each in taken))
+                        if plane:
+                            m.d.sync += gathered.joins[plane - 1].eq(~last)
+                        else:
+                            m.d.sync += [closed.eq(1), gathered.position.eq(position)]
+                            m.d.sync += gathered.below.eq(Cat(each[0] for each in taken))
         return [closed, ends_chunk, narrow]

@@ -2,12 +2,16 @@
 
 from typing import Any
 
-from amaranth import ClockSignal, Instance, Shape, Signal, Value
+from amaranth import Array, ClockSignal, Instance, Module, Mux, Shape, Signal, Value
 from amaranth.hdl import ShapeLike
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from disc_hw.parts.library import Library
+from disc_hw.parts.pipeline import register
+
+_FEWEST_WORDS = 32  # in a macro
 
 _VERILOG = """\
 // One write port and one read port. Read data follows its address by one cycle and holds while
@@ -35,7 +39,8 @@ endmodule
 """
 
 _SINGLE_PORT_VERILOG = """\
-// One port. Read data follows its address by one cycle, and may be anything in other cycles.
+// One port. Read data follows its address by one cycle and holds while enable is low. After a write
+// it may be anything.
 module disc_ram_single_port #(
     parameter WIDTH = 8,
     parameter DEPTH = 2,
@@ -106,7 +111,8 @@ class Ram(wiring.Component):
 class SinglePortRam(wiring.Component):
     """`depth` words, uninitialised, in about half the area of a `Ram`.
 
-    Latency: 1 cycle. Throughput: a read or a `write` each cycle. Back-pressure: none.
+    Latency: 1 cycle; `read_data` holds until the next access. Throughput: a read or a `write` each cycle.
+    Back-pressure: none.
     """
 
     enable: Signal
@@ -134,3 +140,38 @@ class SinglePortRam(wiring.Component):
             i_write_data=self.write_data,
             o_read_data=self.read_data,
         )
+
+
+class PartedRam(wiring.Component):
+    """A `Ram` whose writer and reader are never in the same part. An address's low bits choose the part.
+
+    With `single_port`, each part is a `SinglePortRam`, unless it is too small for one.
+    Latency, throughput and back-pressure: the `Ram`'s. A write to the part last read spoils `read.data`.
+    """
+
+    write: Any
+    read: Any
+
+    def __init__(self, bits: int, parts: int, words: int, single_port: bool) -> None:
+        self._parts, self._words, self._apart = parts, words, single_port and words >= _FEWEST_WORDS
+        depth = parts * words
+        super().__init__({"write": In(write_port(bits, depth)), "read": In(read_port(bits, depth))})
+
+    def elaborate(self, platform: Library) -> Module | Ram:
+        write, read, low = self.write, self.read, exact_log2(self._parts)
+        if not self._apart:
+            whole = Ram(len(write.data), self._parts * self._words)
+            whole.write, whole.read = write, read
+            return whole
+        m, found = Module(), []
+        for part in range(self._parts):
+            m.submodules[f"part_{part}"] = ram = SinglePortRam(len(write.data), self._words)
+            m.d.comb += [
+                ram.write.eq(write.enable & (write.address[:low] == part)),
+                ram.enable.eq(ram.write | read.enable & (read.address[:low] == part)),
+                ram.address.eq(Mux(ram.write, write.address, read.address)[low:]),
+                ram.write_data.eq(write.data),
+            ]
+            found.append(ram.read_data)
+        m.d.comb += read.data.eq(Array(found)[register(m, read.address[:low], "part", read.enable)])
+        return m

@@ -16,3 +16,23 @@ def tree(values: Sequence[Any], combine: Callable[[Any, Any], Any] = lambda a, b
 
 def larger(a: Any, b: Any) -> Any:
     return Mux(a > b, a, b)
+
+
+def chained(values: Sequence[Any], carries: Sequence[Any] = ()) -> Any:
+    """A sum for an FPGA, with a carry chain for each pair. Each of the `carries` adds one bit for free.
+
+    Yosys would turn a plain `tree` into full adders, which take half as many LUTs again. The bit below
+    each sum, which brings in the carry, also keeps it from doing so.
+    """
+    assert len(carries) < len(values)
+    if len(values) == 1:
+        return values[0]
+    middle = len(values) // 2
+    own, below = (carries[0], carries[0]) if carries else (1, 0)
+    low, high = chained(values[:middle], carries[1:middle]), chained(values[middle:], carries[middle:])
+    return ((low.shift_left(1) | own) + (high.shift_left(1) | below)).shift_right(1)
+
+
+def summed(values: Sequence[Any], dsp: bool, carries: Sequence[Any] = ()) -> Any:
+    """In the way that suits a device with or without `dsp`."""
+    return chained(values, carries) if dsp else tree([*values, *carries])

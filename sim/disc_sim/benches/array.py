@@ -51,12 +51,13 @@ def working_cycles(geometry: Geometry, step: Step, round_trip: int) -> int:
     if step.slices is not None:
         return _sliced_cycles(step.slices, step.fields["slots"], gathering=bool(round_trip))
     pieces = geometry.width // math.gcd(geometry.width, geometry.result_width)
-    costs = np.maximum(step.kept.reshape(step.rows, -1, geometry.lanes).sum(1), 1)
+    kept = step.kept.reshape(step.rows, -1, geometry.lanes)
+    costs = np.maximum((kept.any(2, keepdims=True) if geometry.lockstep else kept).sum(1), 1)
     lanes, reduced = np.zeros(geometry.lanes, int), [-round_trip] * geometry.slack
     jobs = np.tile(costs, (chunks, 1))
     if step.fields["tail"]:
         before = np.arange(step.rows) + (len(jobs) - step.rows + 1 if step.block_state else 0)
-        jobs = np.insert(jobs, before, np.maximum(step.tail_words(geometry), 1), 0)
+        jobs = np.insert(jobs, before, np.maximum(step.tail_words(geometry, geometry.lockstep), 1), 0)
     for cost in jobs:
         lanes = np.maximum(lanes, reduced[-geometry.slack] + round_trip) + cost
         reduced.append(max(lanes.max(), reduced[-1] + (pieces if step.block_state else 1)))

@@ -61,10 +61,11 @@ class Step:
     slices: Any = None
     """By row and chunk."""
 
-    def tail_words(self, geometry: Geometry) -> Integers:
-        """By row and lane."""
+    def tail_words(self, geometry: Geometry, together: bool = False) -> Integers:
+        """By row and lane, or for all lanes `together`."""
         kept = np.pad(self.kept, ((0, 0), (0, KEY_BLOCK - self.kept.shape[1])))
-        return kept.reshape(self.rows, -1, geometry.tail_keys, geometry.lanes).any(2).sum(1)
+        words = kept.reshape(self.rows, -1, geometry.tail_keys, geometry.lanes).any(2)
+        return (words.any(2, keepdims=True) if together else words).sum(1)
 
     def products(self, geometry: Geometry) -> dict[str, int]:
         """The counts of 2×8-bit products."""
@@ -136,7 +137,7 @@ class Script:
         """Differences that all take so many `bits`, or any number up to the widest."""
         geometry, random = self._geometry, self._random
         slots = self._up_to(min(geometry.tile_columns // geometry.lanes, geometry.bank_words, 9))
-        rows = self._up_to(geometry.sliced_rows)
+        rows = self._up_to(geometry.tile_rows)
         chunks = self._up_to(min(geometry.tile_chunks, geometry.bank_words // slots, 4))
         length, columns = chunks * geometry.width, slots * geometry.lanes
         before = self._operands(rows, length, formats.COARSE_LIMIT if bits is None else 0)
@@ -201,7 +202,9 @@ class Script:
         widest = formats.round_up(max(span, length), geometry.result_width)
         rows = self._up_to(min(geometry.tile // widest, geometry.tile_rows, 2 * geometry.slack + 3))
         if packed:
-            rows = max(min(rows, geometry.tile // 2 // widest, geometry.shape(Buffer.PEAKS).words), 1)
+            rows = max(
+                min(rows, geometry.shape(Buffer.SUMS).words // widest, geometry.shape(Buffer.PEAKS).words), 1
+            )
         if widest > geometry.tile:
             rows, length = 1, geometry.width
 

@@ -160,7 +160,7 @@ class Bench:
         if transfer.buffer is Buffer.SUMS:
             slots = pick.randint(1, min(self.geometry.tile_columns // self.config.lanes, 3))
             row_words = slots * self.config.lanes * _OF_SUMS.get(instruction, 2) // size
-            transfer.placement, most_rows = {"slots": slots}, self.geometry.sliced_rows or 1
+            transfer.placement, most_rows = {"slots": slots}, self.geometry.tile_rows
         if transfer.buffer is Buffer.BANKS:
             slot_bits = pick.randrange(min(most_rows, KEY_BLOCK // self.config.lanes, 8).bit_length())
             slots = 1 << slot_bits if instruction is isa.LOAD_HASHED else pick.randint(1, min(most_rows, 5))

@@ -40,6 +40,18 @@ class _Jobs(NamedTuple):
     mixing: bool
 
 
+class _Sample(NamedTuple):
+    """Of some tiles' masks."""
+
+    pairs: Integers
+    """By row, tile and dispatcher."""
+    tails: Integers
+    """The words that their tails take, likewise."""
+    all_pairs: float = 0
+    """Of all lanes, in the mean tile."""
+    all_tails: float = 0
+
+
 class AttentionCosts:
     def __init__(self, geometry: Geometry, contents: Contents, sparsity: Sparsity) -> None:
         self._geometry, self._contents, self._sparsity = geometry, contents, sparsity
@@ -52,7 +64,7 @@ class AttentionCosts:
         self._mode: tuple[int, ...] = ()
         self._chain: tuple[_Jobs, ...] = ()  # the latest commands that can overlap
         self._keys_in: dict[bytes, tuple[_Keys, _Keys]] = {}
-        self._samples: dict[Any, tuple[Integers, Integers]] = {}
+        self._samples: dict[Any, _Sample] = {}
         self._sweeps: dict[tuple[_Jobs, ...], Sweep] = {}
         self._costs: dict[Any, Cost] = {}
         self.samples_masks = True
@@ -71,8 +83,8 @@ class AttentionCosts:
                 address, self.displacement = self._contents.stand_in(address)
             if (mask := self._contents.mask(address)) not in self._keys_in:
                 bits = np.unpackbits(np.frombuffer(mask, np.uint8), count=KEY_BLOCK, bitorder="little")
-                pairs, tails = self._by_lane(bits)
-                busiest = _Keys(int(pairs.max()), int(tails.max()))
+                (pairs, tails), paced = self._by_lane(bits), self._by_dispatcher(bits)
+                busiest = _Keys(*(int(each.max()) for each in paced))
                 self._keys_in[mask] = busiest, _Keys(int(pairs.sum()), int(tails.sum()))
             self._keys = self._keys_in[mask]
         elif (kept := self._contents.kept_blocks(address)) is not None:
@@ -106,7 +118,7 @@ class AttentionCosts:
             joined = self._sweep(self._chain)
             overlap = Overlap(joined.cycles, joined.draining, max(alone.working - joined.working, 0))
         if fields["masked"]:
-            pairs, tails = (float(each.sum((0, 2)).mean()) for each in self._pairs(kept, rows))
+            _, _, pairs, tails = self._sample(kept, rows)
         else:
             pairs, tails = (rows * each for each in self._keys[1])
         under_mask, words = fields["masked"] or command.definition in _PACKED, pairs * chunks + tails * tail
@@ -124,16 +136,15 @@ class AttentionCosts:
         if chain not in self._sweeps:
             kept, rows, chunks, tail, mixing = chain[-1]
             before = self._sweep(chain[:-1]) if len(chain) > 1 else None
-            pairs, tails = self._pairs(kept, rows)
+            pairs, tails, _, _ = self._sample(kept, rows)
             self._sweeps[chain] = sweep(
                 self._geometry, pairs, tails if tail else None, chunks, mixing, before
             )
         return self._sweeps[chain]
 
-    def _pairs(self, kept: Any, rows: int) -> tuple[Integers, Integers]:
-        """And the words of their tails, by row, tile and lane."""
+    def _sample(self, kept: Any, rows: int) -> _Sample:
         if isinstance(kept, _Keys):
-            return np.full((rows, 1, 1), kept.pairs), np.full((rows, 1, 1), kept.tails)
+            return _Sample(np.full((rows, 1, 1), kept.pairs), np.full((rows, 1, 1), kept.tails))
         if (kept, rows) not in self._samples:
             masks, (keys, hash_number, slot_bits, multiplier) = kept
             if isinstance(masks, int):
@@ -145,12 +156,24 @@ class AttentionCosts:
             banks, slots = placed(np.arange(keys), lanes.bit_length() - 1, slot_bits, multiplier)
             bits = np.zeros((KEY_BLOCK, rows, len(tiles)), np.bool_)
             bits[slots * lanes + banks] = tiles.T
-            pairs, tails = (np.ascontiguousarray(np.moveaxis(each, 0, -1)) for each in self._by_lane(bits))
-            self._samples[kept, rows] = pairs, tails
+            by_lane = self._by_lane(bits)
+            paced = self._by_dispatcher(bits) if self._geometry.lockstep else by_lane
+            pairs, tails = (np.ascontiguousarray(np.moveaxis(each, 0, -1)) for each in paced)
+            self._samples[kept, rows] = _Sample(pairs, tails, *(each.sum() / len(tiles) for each in by_lane))
         return self._samples[kept, rows]
 
     def _by_lane(self, bits: NDArray[Any]) -> tuple[Integers, Integers]:
         """Of masks whose first axis is a block's places."""
-        geometry = self._geometry
-        words = bits.reshape(geometry.tail_words, geometry.tail_keys, geometry.lanes, *bits.shape[1:])
+        words = self._in_words(bits)
         return words.sum((0, 1), np.int64), words.any(1).sum(0, np.int64)
+
+    def _by_dispatcher(self, bits: NDArray[Any]) -> tuple[Integers, Integers]:
+        """In lockstep, one of them takes each slot that any lane keeps."""
+        if not self._geometry.lockstep:
+            return self._by_lane(bits)
+        words = self._in_words(bits).any(2, keepdims=True)
+        return words.sum((0, 1), np.int64), words.any(1).sum(0, np.int64)
+
+    def _in_words(self, bits: NDArray[Any]) -> NDArray[Any]:
+        geometry = self._geometry
+        return bits.reshape(geometry.tail_words, geometry.tail_keys, geometry.lanes, *bits.shape[1:])

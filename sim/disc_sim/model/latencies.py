@@ -23,7 +23,7 @@ ISSUE_TO_JOIN = Feeder.LATENCY + 2
 """From a command's last job to taking one that overlaps it."""
 TURNAROUND = Dispatcher.TURNAROUND
 MATMUL = TAKE_TO_ISSUE + Feeder.LATENCY + Lane.SUM_LATENCY + Results.LATENCY
-SLICED = _TAKE_TO_GATHER + Lane.SUM_LATENCY
+SLICED = _TAKE_TO_GATHER + Lane.UPDATED_LATENCY
 
 _ROUTES = {
     isa.FINISH: ("quantise", Route.REALS, Route.OPERANDS),

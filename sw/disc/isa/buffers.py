@@ -25,6 +25,7 @@ FETCH_INSTRUCTIONS = 16
 PLANES = 8 // formats.SLICE_BITS
 """Slices that a multiplier takes in a cycle."""
 _SHORT_HEAD = 32
+_FAIR_TILE = 1024  # with less, the weights are read too often
 _DEEP_TILE = 8  # words, beyond which a few more gain little
 _HELD_SHARE = 1 / 40  # of the memory, that holding more queries may take
 _HELD_ROW_BITS = 2 * formats.SCORE_BITS + formats.TOTAL_BITS  # a query's peak, cutoff and total
@@ -74,30 +75,31 @@ class Geometry:
     bank_parts: int
     held_tiles: int = 1
     multicore: bool = False
+    lockstep: bool = False
+    dsp: bool = True
+    single_port: bool = False
 
     @staticmethod
     def smallest(
-        lanes: int,
-        width: int,
-        vector_width: int,
-        bus_bytes: int,
-        slack: int,
-        sparse: bool,
-        slicing: bool,
-        sar: bool,
+        lanes: int, width: int, vector_width: int, bus_bytes: int, slack: int, **switches: bool
     ) -> "Geometry":
         """Room for one query's scores against one block of keys, and for one word of each key."""
         # One part of SUMS must hold those scores for SAR, and a row for each plane for slicing.
-        tile = max(KEY_BLOCK * (1 + sar), 2 * PLANES * max(lanes, vector_width) * slicing)
-        batch, words = 2 if bus_bytes >= 2 * width else 1, KEY_BLOCK // lanes
-        return Geometry(lanes, width, vector_width, batch, slack, sparse, slicing, sar, tile, words, 2)
+        if switches["slicing"]:
+            tile = max(KEY_BLOCK, PLANES * max(lanes, vector_width))
+        else:
+            tile = KEY_BLOCK * (1 + switches["sar"])
+        sizes = {"tile": tile, "bank_words": KEY_BLOCK // lanes, "bank_parts": 2}
+        return Geometry(
+            lanes, width, vector_width, 2 if bus_bytes >= 2 * width else 1, slack, **sizes, **switches
+        )
 
     def grown_to(self, memory: int) -> "Geometry":
         """The largest tile that leaves the banks a fair share of `memory`; the banks take the rest."""
         best = self
-        # Keys that do not fit are read again for every tile of queries, so they come first.
+        # Keys that do not fit are read again for every tile of queries, so they come before a large tile.
         roomy = replace(self, bank_words=self.key_slots * formats.ceil_div(_SHORT_HEAD, self.width))
-        if roomy.total_bytes <= memory:
+        if replace(roomy, tile=max(self.tile, _FAIR_TILE)).total_bytes <= memory:
             best = roomy
         while best.tile < MAX_TILE_ROWS * MAX_TILE_COLUMNS // 2:
             larger = replace(best, tile=2 * best.tile)
@@ -145,11 +147,6 @@ class Geometry:
         most = max(self.bank_words * self.lanes // self.tile_columns, 1)
         return most if most < _DEEP_TILE else 1 << most.bit_length() - 1
 
-    @property
-    def sliced_rows(self) -> int:
-        """The rows in one part of SUMS, where `load_sums` puts them `tile_columns` apart."""
-        return self.tile_rows // 2
-
     def lanes_in_word(self, bits: int) -> int:
         """The lanes whose accumulators one word of a transfer covers, at so many `bits` each."""
         return min(self.lanes, self.vector_width * REAL_BITS // bits)
@@ -195,9 +192,11 @@ class Geometry:
             case Buffer.OPERANDS:
                 return BufferShape(self.tile_rows * self.tile_chunks, self.operand_bits)
             case Buffer.PREVIOUS:
-                return BufferShape(self.sliced_rows * self.tile_chunks, self.operand_bits)
+                return BufferShape(self.tile_rows * self.tile_chunks, self.operand_bits)
             case Buffer.PEAKS:
                 return BufferShape(min(self.tile_rows, formats.MASK_BLOCK), formats.SCORE_BITS)
+            case Buffer.SUMS if self.slicing:
+                return BufferShape(self.tile, formats.CARRIED_BITS)
             case Buffer.SUMS:
                 return BufferShape(self.tile // 2, formats.SUM_BITS)
             case Buffer.BANKS:
@@ -225,8 +224,8 @@ class Geometry:
     @property
     def total_bytes(self) -> int:
         """The buffers, the lanes' queues, the rows' scalars and the instruction cache."""
-        job_bits = self.operand_bits + self.key_slots + 32
-        queues = self.lanes * self.slack * (job_bits + self.width * self.partial_bits + 40)
+        own, shared = self.key_slots + 40, self.operand_bits + 32 + self.width * self.partial_bits
+        queues = self.slack * (self.lanes * own + shared * (1 if self.lockstep else self.lanes))
         scalars = self.tile_rows * 184 + self.held_rows * _HELD_ROW_BITS
         instructions = self.cached_instructions + FETCH_INSTRUCTIONS * self.sar
         others = (queues + scalars) // 8 + instructions * INSTRUCTION_BYTES

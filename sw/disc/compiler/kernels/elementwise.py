@@ -73,7 +73,7 @@ class Copying(Task):
         source, (tokens,) = self.source, shares
         if source.kind is Kind.OPERANDS:
             code.reading(source)
-            for rows in code.row_tiles(tokens, _operand_rows(code)):
+            for rows in code.row_tiles(tokens, code.geometry.tile_rows):
                 copy_operands(code, source, self.result, rows, Span(0, source.width))
             return
         for rows in code.vector_tiles(tokens, source):
@@ -84,19 +84,15 @@ class Copying(Task):
 
 
 def copy_operands(code: Emitter, source: Matrix, result: Matrix, rows: Rows, columns: Span) -> None:
-    """Half a tile's rows at most, as plain bytes."""
+    """A tile's rows at most, as plain bytes."""
     geometry, size = code.geometry, source.kind.bytes_of(columns.size)
     start = columns.start * GROUP_BYTES // GROUP
     source, result = (replace(matrix, kind=Kind.BYTES) for matrix in (source, result))
-    most = min(geometry.tile // _operand_rows(code), MAX_TILE_COLUMNS) * REAL_BYTES
+    most = min(geometry.tile_columns, MAX_TILE_COLUMNS) * REAL_BYTES
     for piece in code.spans(size, even_size(size, most, geometry.vector_width * REAL_BYTES)):
         code.load(isa.LOAD_SOURCE, source, rows, Span(start + piece.start, piece.size))
         code.queue(isa.COPY, rows.count, groups=ceil_div(piece.size, GROUP * REAL_BYTES))
         code.store(result, rows, Span(start + piece.start, piece.size))
-
-
-def _operand_rows(code: Emitter) -> int:
-    return max(code.geometry.sliced_rows, 1)
 
 
 @tasks_of.register

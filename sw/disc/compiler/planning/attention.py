@@ -10,6 +10,7 @@ from disc.compiler.planning.team import Team, load_of
 from disc.compiler.tiling import AttentionTiling, span_of
 from disc.isa import costs
 from disc.isa import instructions as isa
+from disc.isa.buffers import Buffer
 from disc.isa.words import MASK_BYTES
 from disc.numbers.formats import KEY_BLOCK, MASK_BLOCK, ceil_div, round_up
 
@@ -48,7 +49,9 @@ def query_unit(tiling: AttentionTiling, mode: str) -> int:
     """The queries that stay together, as they share a mask of SAR's; a power of two."""
     most = {
         "static": tiling.held_rows,
-        **dict.fromkeys(("store", "replay"), min(tiling.rows, tiling.geometry.tile // 2 // tiling.span)),
+        **dict.fromkeys(
+            ("store", "replay"), min(tiling.rows, tiling.geometry.shape(Buffer.SUMS).words // tiling.span)
+        ),
     }.get(mode, 1)
     return 1 << min(most, MASK_BLOCK).bit_length() - 1
 

@@ -76,7 +76,7 @@ def best_cut(team: Team, work: LinearWork) -> Cut:
 def _fastest(team: Team, work: LinearWork) -> tuple[float, Cut]:
     """With more groups each core reads fewer weights, which may then stay in its banks, but more operands."""
     geometry = team.config.geometry
-    most = max(geometry.sliced_rows if work.differential else geometry.tile_rows, 1)
+    most = geometry.tile_rows
     best = Cut(Grid(team.cores), 1, most)
     least = _cycles(team, work, best)
     if team.cores == 1:
