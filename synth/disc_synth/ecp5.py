@@ -7,7 +7,6 @@ from typing import Any
 
 from disc.config import Config
 from disc.errors import UserError
-from disc.isa.buffers import PLANES
 from disc_hw.export import verilog_files
 from disc_synth.board.sources import BOARD_TOP, Board, board_files
 from disc_synth.board.top import HERTZ
@@ -53,11 +52,7 @@ def build_bitstream(config: Config, board: Board, folder: Path, seed: int) -> tu
 def _check_size(config: Config, board: Board) -> None:
     """What is plain without the long synthesis."""
     for name, needed, available in (
-        (
-            "DSP multipliers",
-            config.multipliers * (PLANES if config.slicing else 1),
-            len(board.floor.sites(DSP)),
-        ),
+        ("DSP multipliers", config.multipliers * config.dsp, len(board.floor.sites(DSP))),
         (
             "block RAMs",
             config.cores * config.geometry.total_bytes // _BLOCK_RAM_BYTES,

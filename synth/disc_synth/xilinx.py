@@ -34,7 +34,7 @@ _LUTS_IN_RAM = {
 
 
 def commands(family: str, top: str) -> list[str]:
-    """Yosys uses a DSP's own adder and registers only in the 7 series' DSP48E1, all of which a DSP48E2 has."""
+    """Yosys packs a DSP's own adder and registers only for the DSP48E1, of which a DSP48E2 has all."""
     stages = {":map_dsp": family, "map_dsp:coarse": "xc7", "coarse:": family}
     runs = (f"synth_xilinx {_OPTIONS[part]} -noiopad -top {top} -run {run}" for run, part in stages.items())
     return [*runs, "tee -o cells.json stat -json"]

@@ -17,7 +17,7 @@ def test_buffers_fill_the_memory_without_exceeding_it(name):
 def test_presets_have_the_promised_sizes():
     multipliers = {name: config.multipliers for name, config in PRESETS.items()}
     chips = {"disc-chip": 155_648, "dstar-chip": 131_072}
-    assert multipliers == {"tiny": 32, "fpga": 64, "small": 256, "paper": 4096, **chips}
+    assert multipliers == {"tiny": 32, "fpga": 64, "small": 256, "kv260": 1024, "paper": 4096, **chips}
     assert (PRESETS["small"].memory, PRESETS["small"].bus_bits) == (320 * KIB, 256)
 
 
