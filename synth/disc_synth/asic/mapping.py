@@ -13,8 +13,18 @@ from disc_synth.units import UNITS
 CELLS, RAM_PINS, NETLIST = "cells.lib", "ram_pins.lib", "netlist.vg"
 _HERE = Path(__file__).parent
 
-# Without buffers, a net with many loads would set the delay.
-_ABC_SCRIPT = "strash\ndc2\nmap\ntopo\nbuffer -p -N 12\nupsize\ndnsize\n"
+_GOAL_PS = 900
+"""For the logic between registers. Faster logic is made smaller, and slower logic as fast as it gets."""
+
+# `dch` keeps the adders' trees, which `dc2` would turn into ripples. Without buffers, a net with many
+# loads would set the delay.
+_ABC_SCRIPT = "".join(
+    f"{step}\n"
+    for step in (
+        *("strash", "dch", f"map -D {_GOAL_PS}", "topo"),
+        *("buffer -p -N 12", f"upsize -D {_GOAL_PS}", f"dnsize -D {_GOAL_PS}"),
+    )
+)
 
 
 def map_design(yosys: Tool, design: Mapping[str, str], liberty: Liberty, folder: Path) -> dict[str, float]:
