@@ -21,6 +21,7 @@ KIB = 1024
 _POWERS_OF_TWO = {
     "lanes": (2, 256),
     "vector_width": (GROUP, 64),
+    "vector_fold": (1, 4),
     "bus_bits": (32, 1024),
     "slack": (2, 64),
     "bursts": (2, 256),
@@ -70,6 +71,7 @@ class Config:
     axi_cache: int = 0b0011
     axi_prot: int = 0b000
     multicast: bool = False
+    vector_fold: int = 1
     lockstep: bool = False
     dsp: bool = True
     single_port: bool = False
@@ -170,7 +172,8 @@ class Config:
     @cached_property
     def geometry(self) -> Geometry:
         """How a core's `memory` is divided among its buffers."""
-        return replace(self._smallest_geometry.grown_to(self.memory), multicore=self.cores > 1)
+        grown = self._smallest_geometry.grown_to(self.memory)
+        return replace(grown, multicore=self.cores > 1, vector_fold=self.vector_fold)
 
     @property
     def id(self) -> int:

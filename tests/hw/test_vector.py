@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from disc.config import KIB, PRESETS, Config
@@ -13,8 +15,18 @@ ONE_ROW = Config(lanes=256, width=8, vector_width=8, slack=2, memory=35 * KIB, s
 @pytest.mark.parametrize(
     ("config", "repeats"),
     [
-        pytest.param(PRESETS["tiny"], 12, id="tiny"),
+        pytest.param(replace(PRESETS["tiny"], vector_fold=4), 6, id="tiny in quarters"),
         pytest.param(PRESETS["small"], 4, id="small"),
+        pytest.param(PRESETS["tiny"], 12, id="tiny", marks=pytest.mark.slow),
+        pytest.param(
+            replace(PRESETS["small"], vector_fold=2), 4, id="small in halves", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            replace(PRESETS["small"], vector_fold=4), 4, id="small in quarters", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            replace(WIDER_THAN_THE_LANES, vector_fold=4), 4, id="groups in a piece", marks=pytest.mark.slow
+        ),
         pytest.param(WIDER_THAN_THE_LANES, 12, id="wider than the lanes", marks=pytest.mark.slow),
         pytest.param(ONE_ROW, 12, id="one row", marks=pytest.mark.slow),
     ],

@@ -1,4 +1,7 @@
-"""Combinational helpers that take a real's code apart and put one together."""
+"""Combinational helpers that take a real's code apart and put one together.
+
+Between operators, any code whose exponent field is 0 counts as zero.
+"""
 
 from typing import Any
 
@@ -43,24 +46,24 @@ def significand(real: Value) -> Value:
 
 
 def negated(real: Value) -> Value:
-    """For the input of an operator only: it gives zero a sign."""
     return real ^ 1 << MAGNITUDE_BITS
 
 
 def zeroed(real: Value, when: Value) -> Value:
-    """For the input of an operator only: it leaves the mantissa, whose path is the longer one."""
     return Cat(mantissa(real), Mux(when, 0, exponent(real)), sign(real))
 
 
-def rounded(
-    m: Module, negative: Value, offset_exponent: Value, unrounded: Value, octaves: Value | int = 0
-) -> Value:
-    """Round a significand whose top bit is set. A carry runs on into the exponent.
+def canonical(real: Value, wanted: Value | int = 1) -> Value:
+    """With zero as its only code, as memory needs it. Zero unless it is `wanted`."""
+    return Mux(exponent(real).any() & wanted, real, 0)
 
-    `octaves` is unsigned, and is added to the exponent by the same adder.
-    """
-    increment = Cat(Const(1, SIGNIFICAND_BITS), Value.cast(octaves))
-    return _clamped(m, negative, (Cat(unrounded[:SIGNIFICAND_BITS], offset_exponent) + increment)[1:])
+
+def rounded(
+    m: Module, negative: Value, mantissa: Value, upward: Value, offset_exponent: Value, octaves: Any
+) -> Value:
+    """Add `upward` to a mantissa, and the unsigned `octaves` to its exponent, in one carry chain."""
+    increment = Cat(upward, Const(0, MANTISSA_BITS - 1), octaves)
+    return _clamped(m, negative, Cat(mantissa, offset_exponent) + increment)
 
 
 def scaled(m: Module, real: Value, octaves: Any) -> Value:
@@ -70,9 +73,8 @@ def scaled(m: Module, real: Value, octaves: Any) -> Value:
 
 
 def _clamped(m: Module, negative: Value, offset_magnitude: Value) -> Value:
-    offset_magnitude = wire(m, offset_magnitude, "unclamped")
-    # Bits are tested, since a comparison would take a second carry chain.
-    huge = offset_magnitude[MAGNITUDE_BITS + 1 :].any()
-    normal = offset_magnitude[MAGNITUDE_BITS] & exponent(offset_magnitude).any()
-    largest = Const((1 << MAGNITUDE_BITS) - 1, MAGNITUDE_BITS)
-    return Mux(huge, Cat(largest, negative), Mux(normal, Cat(magnitude(offset_magnitude), negative), 0))
+    """The offset exponent is under four times the offset. Saturating is left to a register's set input."""
+    unclamped = wire(m, offset_magnitude[: MAGNITUDE_BITS + 2], "unclamped")
+    in_range, huge = unclamped[MAGNITUDE_BITS], unclamped[MAGNITUDE_BITS + 1 :].any()
+    flushed = Cat(mantissa(unclamped), Mux(in_range, exponent(unclamped), 0))
+    return Cat(Mux(huge, (1 << MAGNITUDE_BITS) - 1, flushed), negative)

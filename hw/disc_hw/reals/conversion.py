@@ -4,10 +4,10 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from disc.numbers.formats import EXPONENT_BIAS, REAL_BITS, ceil_div
-from disc_hw.parts.pipeline import delay, register, wire
+from disc.numbers.formats import EXPONENT_BIAS, MANTISSA_BITS, REAL_BITS, ceil_div
+from disc_hw.parts.pipeline import register, wire
 from disc_hw.reals import codes
-from disc_hw.reals.codes import EXPONENT_OFFSET, SIGNIFICAND_BITS
+from disc_hw.reals.codes import EXPONENT_OFFSET, MAGNITUDE_BITS, SIGNIFICAND_BITS
 
 
 class FromInteger(wiring.Component):
@@ -21,44 +21,53 @@ class FromInteger(wiring.Component):
     o: Signal
 
     def __init__(self, bits: int, shift: int) -> None:
-        assert bits <= 64 and shift <= EXPONENT_BIAS + EXPONENT_OFFSET
+        assert bits <= 64 and shift < EXPONENT_BIAS + EXPONENT_OFFSET
         self._shift = shift
         super().__init__({"i": In(signed(bits)), "o": Out(REAL_BITS)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        negative = delay(m, self.i[-1], self.LATENCY - 1, "negative")
-        magnitude = register(m, abs(self.i), "magnitude")
-
-        window, coarse = _leading_bytes(m, magnitude)
+        negative = self.i[-1]
+        # The magnitude of a negative x is ~x + 1, and the 1 joins the rounding. -1 needs a bit below it.
+        window, coarse, inexact = _leading_bytes(m, Cat(0, self.i[:-1]), negative)
         window, coarse = register(m, window, "window"), register(m, coarse, "coarse")
+        inexact, negative = register(m, inexact, "inexact"), register(m, negative, "negative_1")
 
-        unrounded, fine = _narrow(m, window, 4, 2, 1)
-        exponent = coarse.shift_left(len(fine)) + (EXPONENT_OFFSET + EXPONENT_BIAS - self._shift)
-        real = codes.rounded(m, negative, exponent, unrounded, fine)
-        m.d.comb += self.o.eq(register(m, Mux(unrounded[-1], real, 0), "real"))
+        place = []
+        for step in (4, 2, 1):  # a binary search for the leading bit
+            kept = SIGNIFICAND_BITS + step
+            above = wire(m, window[kept:] != negative.replicate(step), f"above_{step}")
+            inexact |= above & window[:step].any()
+            window = wire(m, (window >> Cat(Const(0, step.bit_length() - 1), above))[:kept], f"window_{step}")
+            place.insert(0, above)
+        flipped = wire(m, window ^ negative.replicate(len(window)), "flipped")
+        mantissa = register(m, flipped[1:-1], "mantissa")
+        upward = register(m, flipped[0] | negative & ~inexact, "upward")
+        place, some = register(m, Cat(*place, coarse), "place"), register(m, flipped[-1], "some")
+        negative = register(m, negative, "negative_2")
+
+        lowest = EXPONENT_BIAS - self._shift - 1
+        if 0 <= lowest < EXPONENT_OFFSET - len(self.i):  # the exponent cannot leave its range
+            magnitude = Cat(mantissa, place) + Cat(upward, Const(0, MANTISSA_BITS - 1), Const(lowest))
+            real = Mux(some, Cat(magnitude, Const(0, 2))[:MAGNITUDE_BITS] | negative << MAGNITUDE_BITS, 0)
+        else:
+            real = codes.rounded(m, negative, mantissa, upward, place, Const(EXPONENT_OFFSET + lowest))
+            real = codes.canonical(wire(m, real, "clamped"), some)
+        m.d.comb += self.o.eq(register(m, real, "real"))
         return m
 
 
-def _leading_bytes(m: Module, magnitude: Value) -> tuple[Value, Value]:
-    """The highest byte that is not zero with the bits below it that matter, and that byte's number."""
-    number = Signal(3, name="leading_byte")
-    for byte in range(1, ceil_div(len(magnitude), 8)):
-        with m.If(magnitude[8 * byte :].any()):
-            m.d.comb += number.eq(byte)
-    padded = Cat(Const(0, SIGNIFICAND_BITS), magnitude)
-    return (padded >> Cat(Const(0, 3), number))[: SIGNIFICAND_BITS + 8], number
-
-
-def _narrow(m: Module, window: Value, *steps: int) -> tuple[Value, Value]:
-    """Steps of a binary search for the leading one: the bits that still matter, and those of its place."""
-    place = []
-    for step in steps:
-        kept = SIGNIFICAND_BITS + step
-        above = wire(m, window[kept:].any(), f"above_{step}")
-        window = wire(m, Mux(above, window[step : step + kept], window[:kept]), f"window_{step}")
-        place.insert(0, above)
-    return window, Cat(*place)
+def _leading_bytes(m: Module, value: Value, negative: Value) -> tuple[Value, Value, Value]:
+    """The highest byte that is not all sign with the bits below it that matter, that byte's number, and
+    whether any lower bit is set.
+    """
+    count = ceil_div(len(value), 8)
+    padded = Cat(Const(0, SIGNIFICAND_BITS), value, negative.replicate(8 * count - len(value)))
+    number, inexact = Signal(range(count), name="leading_byte"), Signal(name="lower_bits")
+    for byte in range(1, count):
+        with m.If(padded[SIGNIFICAND_BITS + 8 * byte :][:8] != negative.replicate(8)):
+            m.d.comb += [number.eq(byte), inexact.eq(padded[: 8 * byte].any())]
+    return (padded >> Cat(Const(0, 3), number))[: SIGNIFICAND_BITS + 8], number, inexact
 
 
 def from_integer(m: Module, value: Value, shift: int, name: str) -> Value:

@@ -15,12 +15,12 @@ from disc_hw.vector.walker import position_layout
 
 
 class RowAccumulator(wiring.Component):
-    """Joins the `term` of each word to its row's value, which starts from 0 if `first`.
+    """Joins the `term` of each piece to its row's value, which starts from 0 if `first`.
 
-    `term` follows `valid` and `position` by a cycle. After a row's last word, `complete` pulses with
+    `term` follows `valid` and `position` by a cycle. After a row's last piece, `complete` pulses with
     the `row` and its `value`.
 
-    Latency: 2 cycles. Throughput: 1 word a cycle. Back-pressure: none.
+    Latency: 2 cycles. Throughput: 1 piece a cycle. Back-pressure: none.
     """
 
     LATENCY = 2
@@ -50,11 +50,15 @@ class RowAccumulator(wiring.Component):
         m = Module()
         m.submodules.values = values = Ram(self.value.shape(), self._rows)
         running = Signal(self.value.shape(), reset_less=True)
-        starts_row = register(m, self.position.starts_row, "starts_row")
-        before = Mux(starts_row, Mux(self.first, 0, values.read.data), running)
+        starts_row = self.position.starts_row
+        resumes, goes_on = (
+            register(m, starts_row & ~self.first, "resumes"),
+            register(m, ~starts_row, "goes_on"),
+        )
+        before = Mux(resumes, values.read.data, 0) | Mux(goes_on, running, 0)
         m.d.sync += running.eq(self._join(before, self.term))
         m.d.comb += [
-            values.read.enable.eq(self.valid),
+            values.read.enable.eq(self.valid & starts_row),
             values.read.address.eq(self.position.row),
             self.complete.eq(delay(m, self.valid & self.position.ends_row, self.LATENCY, "ends", reset=True)),
             self.row.eq(delay(m, self.position.row, self.LATENCY, "row")),

@@ -20,38 +20,41 @@ READ_BUFFERS = (Buffer.RESULTS, Buffer.SOURCE, Buffer.ADDEND, Buffer.SCALE, Buff
 class Input(enum.Enum, shape=2):
     SOURCE = 0
     RESULTS = 1
-    DECAYED = 2  # of the past and the block, the one that decays
-    PARTNER = 3  # the other of a pair in source
+    PARTNER = 2  # the other of a pair in source
 
 
-class Scale(enum.Enum, shape=3):
+class Scale(enum.Enum, shape=2):
+    SHARED = 0
+    SCALE = 1
+    TANGENT = 2
+
+
+class Shared(enum.Enum, shape=3):
+    """A scale that all elements have in common."""
+
     ONE = 0
     MINUS_ONE = 1
-    SCALE = 2
-    CONSTANT = 3
-    ROW_SCALE = 4
-    TANGENT = 5
+    CONSTANT = 2
+    ROW_SCALE = 3
+    DECAY = 4
 
 
-class Bias(enum.Enum, shape=3):
-    ZERO = 0
-    BIAS = 1
-    ROW_BIAS = 2
-    UNDECAYED = 3
-    SOURCE = 4
+class Bias(enum.Enum, shape=2):
+    BIAS = 0
+    ROW_BIAS = 1
+    PAST = 2
+    SOURCE = 3
 
 
 class Factor(enum.Enum, shape=2):
-    ONE = 0
+    SHARED = 0  # one, or the row's gain
     FACTOR = 1
-    GAIN = 2
-    COSINE = 3
+    COSINE = 2
 
 
-class Offset(enum.Enum, shape=2):
-    ZERO = 0
-    BIAS = 1
-    ADDEND = 2
+class Offset(enum.Enum, shape=1):
+    BIAS = 0
+    ADDEND = 1
 
 
 class Route(enum.Enum, shape=4):
@@ -73,9 +76,13 @@ MICRO_OP_LAYOUT = data.StructLayout(
     {
         "value": Input,
         "scale": Scale,
+        "shared": Shared,
+        "has_bias": 1,
         "bias": Bias,
         "gelu": 1,
         "factor": Factor,
+        "has_gain": 1,
+        "has_offset": 1,
         "offset": Offset,
         "route": Route,
         "limit": GROUP_EXPONENT_BITS,
@@ -87,43 +94,49 @@ MICRO_OP_LAYOUT = data.StructLayout(
 def _micro_ops(fields: Any) -> dict[Instruction, dict[str, Any]]:
     """What differs from the first member of each choice, and from LINEAR_LIMIT."""
     value = Mux(fields.from_results, Input.RESULTS, Input.SOURCE)
-    modulate = dict(factor=Factor.FACTOR, offset=Offset.BIAS, limit=fields.limit)
+    modulate = dict(factor=Factor.FACTOR, has_offset=1, offset=Offset.BIAS, limit=fields.limit)
+    addend = dict(has_offset=1, offset=Offset.ADDEND)
     chosen_route = Mux(fields.quantise, Route.OPERANDS, Route.REALS)
     return {
         isa.FINISH: dict(
             value=Input.RESULTS,
             scale=Scale.SCALE,
-            bias=Bias.BIAS,
+            has_bias=1,
             gelu=fields.gelu,
-            factor=Mux(fields.gelu, Factor.FACTOR, Factor.ONE),
+            factor=Mux(fields.gelu, Factor.FACTOR, Factor.SHARED),
             route=chosen_route,
             limit=fields.limit,
         ),
         isa.ADD: dict(
             value=value,
-            scale=Mux(fields.from_results, Scale.SCALE, Scale.ONE),
-            bias=Mux(fields.from_results, Bias.BIAS, Bias.ZERO),
-            factor=Mux(fields.gated, Factor.FACTOR, Factor.ONE),
-            offset=Offset.ADDEND,
+            scale=Mux(fields.from_results, Scale.SCALE, Scale.SHARED),
+            has_bias=fields.from_results,
+            factor=Mux(fields.gated, Factor.FACTOR, Factor.SHARED),
+            **addend,
         ),
         isa.QUANTISE: dict(route=Route.OPERANDS, **modulate),
-        isa.MEASURE: dict(scale=Scale.CONSTANT, route=Mux(fields.last, Route.NORM_FACTORS, Route.MOMENTS)),
-        isa.NORMALISE: dict(scale=Scale.ROW_SCALE, bias=Bias.ROW_BIAS, route=chosen_route, **modulate),
+        isa.MEASURE: dict(shared=Shared.CONSTANT, route=Mux(fields.last, Route.NORM_FACTORS, Route.MOMENTS)),
+        isa.NORMALISE: dict(
+            shared=Shared.ROW_SCALE, has_bias=1, bias=Bias.ROW_BIAS, route=chosen_route, **modulate
+        ),
         isa.WEIGH: dict(route=Route.STATES),
         isa.MERGE: dict(
-            value=Input.DECAYED,
-            bias=Bias.UNDECAYED,
-            factor=Mux(fields.last, Factor.GAIN, Factor.ONE),
+            value=Input.RESULTS,
+            shared=Shared.DECAY,
+            has_bias=~fields.first,
+            bias=Bias.PAST,
+            has_gain=fields.last,
             route=Mux(fields.last, Route.OPERANDS, Route.HELD_SUMS),
             limit=fields.limit,
         ),
         isa.COPY: dict(value=value, route=Route.COPIES),
         isa.THRESHOLD: dict(value=value, route=Route.MASKS),
-        isa.COMPARE: dict(scale=Scale.MINUS_ONE, offset=Offset.ADDEND, route=Route.MARKS),
+        isa.COMPARE: dict(shared=Shared.MINUS_ONE, route=Route.MARKS, **addend),
         isa.LIST: dict(route=Route.INDICES),
         isa.ROTATE: dict(
             value=Input.PARTNER,
             scale=Scale.TANGENT,
+            has_bias=1,
             bias=Bias.SOURCE,
             factor=Factor.COSINE,
             route=Route.OPERANDS,
@@ -151,9 +164,14 @@ def _applies(use: Use, fields: Any) -> Value:
     return ~fields[use.unless] if use.unless else Const(1)
 
 
-def choose(m: Module, target: Any, choice: Any, values: Mapping[Any, Any]) -> None:
-    """Register the value that `choice` names."""
+def choose(m: Module, choice: Any, values: Mapping[Any, Any], name: str) -> Signal:
+    """The value that `choice` names. The last one also serves the codes that have no member."""
+    *listed, (_, last) = values.items()
+    chosen = Signal(len(last), name=name)
     with m.Switch(choice):
-        for member, value in values.items():
+        for member, value in listed:
             with m.Case(member):
-                m.d.sync += target.eq(value)
+                m.d.comb += chosen.eq(value)
+        with m.Default():
+            m.d.comb += chosen.eq(last)
+    return chosen

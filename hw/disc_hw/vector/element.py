@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from disc.numbers import tables
 from disc.numbers.formats import EXPONENT_BIAS, EXPONENT_BITS, MAX_DECAY, REAL_BITS, encode_reals
-from disc_hw.parts.pipeline import delay
+from disc_hw.parts.pipeline import delay, register
 from disc_hw.reals import Adder, Arithmetic, Multiplier, codes
 from disc_hw.vector.words import LOOKUP_LATENCY, look_up
 
@@ -16,10 +16,11 @@ _LAST_STEP = tables.GELU_ENTRIES - 1  # whose gate is exactly 1 on the positive 
 
 
 class Element(wiring.Component):
-    """(value × scale / 2**decay + bias), through GELU if `gelu`, × factor + offset.
+    """(value × scale + bias / 2**decay), through GELU if `gelu`, × factor + offset.
 
     Multiplying by 1 and adding 0 are exact, so an instruction skips a step by its choice of operands.
     `factor` and `offset` are taken LATE cycles after the other operands. `gelu` holds throughout.
+    `tiny` is the `Multiplier`'s, of the scale. A result whose exponent field is 0 is zero.
 
     Latency: 16 cycles. Throughput: 1 a cycle. Back-pressure: it holds from a cycle after `enable` falls.
     Twins: `golden.vector.affine` and `gelu`.
@@ -34,6 +35,7 @@ class Element(wiring.Component):
     factor: Signal
     offset: Signal
     decay: Signal
+    tiny: Signal
     gelu: Signal
     o: Signal
 
@@ -43,8 +45,7 @@ class Element(wiring.Component):
             {
                 **operands,
                 "decay": In(range(MAX_DECAY + 1)),
-                "gelu": In(1),
-                "enable": In(1),
+                **dict.fromkeys(("tiny", "gelu", "enable"), In(1)),
                 "o": Out(REAL_BITS),
             }
         )
@@ -53,8 +54,8 @@ class Element(wiring.Component):
         m, outer = Module(), Module()
         enable = delay(outer, self.enable, 1, "enable", reset=True)  # a copy near its many loads
         reals = Arithmetic(m, enable)
-        scaled = reals.multiply(self.value, self.scale, "scale_multiplier", self.decay)
-        biased = reals.add(scaled, delay(m, self.bias, Multiplier.LATENCY, "bias"), "bias_adder")
+        scaled = reals.multiply(self.value, self.scale, "scale_multiplier", self.tiny)
+        biased = reals.add(scaled, _decayed(m, self.bias, self.decay), "bias_adder")
 
         entry = Mux(self.gelu, _gelu_entry(biased), _LAST_STEP)
         gate = look_up(m, encode_reals(tables.GELU_GATE), entry, "gates")
@@ -65,6 +66,14 @@ class Element(wiring.Component):
         m.d.comb += self.o.eq(reals.add(product, offset, "offset_adder"))
         outer.submodules.pipeline = EnableInserter(enable)(m)
         return outer
+
+
+def _decayed(m: Module, real: Value, octaves: Value) -> Value:
+    """After the multiplier's latency."""
+    exponent = register(m, codes.exponent(real) - octaves, "decayed_exponent")
+    held = register(m, real, "bias")
+    lowered = Cat(codes.mantissa(held), exponent[:EXPONENT_BITS], codes.sign(held))
+    return delay(m, codes.zeroed(lowered, exponent[-1]), Multiplier.LATENCY - 1, "decayed")
 
 
 def _gelu_entry(real: Value) -> Value:

@@ -13,7 +13,7 @@ from disc_hw.parts.pipeline import register
 class MaskBuilder(wiring.Component):
     """A bit for each of `width` scores: whether it reaches the cutoff.
 
-    Latency: 1 cycle. Throughput: 1 word a cycle. Back-pressure: none.
+    Latency: 1 cycle. Throughput: 1 piece a cycle. Back-pressure: none.
     """
 
     LATENCY = 1

@@ -9,15 +9,15 @@ from amaranth.lib.wiring import In, Out
 
 from disc.isa.buffers import Geometry
 from disc.numbers import formats, tables
-from disc.numbers.formats import GROUP, NORM_COUNT_SHIFT, NORM_UNIT_SHIFT, REAL_BITS
+from disc.numbers.formats import GROUP, NORM_COUNT_SHIFT, NORM_UNIT_SHIFT, REAL_BITS, ceil_div
 from disc_hw.parts.pipeline import delay, register
 from disc_hw.parts.ram import Ram, read_port
 from disc_hw.parts.trees import tree
 from disc_hw.reals import Adder, Arithmetic, FromInteger, Multiplier, codes, from_integer
 from disc_hw.vector.accumulator import RowAccumulator
-from disc_hw.vector.quantiser import GROUP_LAYOUT
+from disc_hw.vector.quantiser import operands_layout
 from disc_hw.vector.walker import position_layout
-from disc_hw.vector.words import LOOKUP_LATENCY, look_up
+from disc_hw.vector.words import LOOKUP_LATENCY, group_steps, look_up
 
 _LARGEST_OPERAND = formats.INT8_MAX << formats.LINEAR_LIMIT
 _TOTAL = signed((formats.MAX_NORM_WIDTH * _LARGEST_OPERAND).bit_length() + 1)
@@ -29,7 +29,7 @@ _FACTORS = data.StructLayout({"scale": REAL_BITS, "bias": REAL_BITS})
 class Moments(wiring.Component):
     """Each row's exact sum and sum of squares of operands, over commands of which one is the `first`.
 
-    Latency: 5 cycles. Throughput: 1 word a cycle. Back-pressure: none. Twin: `golden.vector.moments`.
+    Latency: 5 cycles. Throughput: 1 piece a cycle. Back-pressure: none. Twin: `golden.vector.moments`.
     """
 
     _SUM_LATENCY = 4
@@ -50,7 +50,9 @@ class Moments(wiring.Component):
                 "valid": In(1),
                 "position": In(position_layout(geometry)),
                 "first": In(1),
-                "groups": In(GROUP_LAYOUT).array(geometry.vector_width // GROUP),
+                "groups": In(operands_layout(GROUP // group_steps(geometry))).array(
+                    ceil_div(geometry.vector_elements, GROUP)
+                ),
                 "complete": Out(1),
                 "row": Out(range(geometry.tile_rows)),
                 "total": Out(_TOTAL),
@@ -81,14 +83,14 @@ class Moments(wiring.Component):
 def _group_sums(m: Module, group: Any, live: Value) -> tuple[Value, Value]:
     """In three cycles."""
     values = list(group["values"])
-    total = delay(m, tree(values), 2, "group_total")
+    live = register(m, live, "live")
+    total = register(m, Mux(live, register(m, tree(values), "any_total"), 0), "group_total")
     each = [register(m, (value * value)[:_SQUARE_BITS], "square") for value in values]
-    squares = register(m, tree(each), "group_squares")
+    squares = register(m, Mux(live, tree(each), 0), "group_squares")
     exponent = delay(m, group.exponent[: formats.GROUP_EXPONENT_BITS], 2, "exponent")
-    live = delay(m, live, 2, "live")
     return (
-        register(m, Mux(live, total, 0) << exponent, "shifted_total"),
-        register(m, Mux(live, squares, 0) << Cat(0, exponent), "shifted_squares"),
+        register(m, total << exponent, "shifted_total"),
+        register(m, squares << Cat(0, exponent), "shifted_squares"),
     )
 
 
@@ -138,7 +140,7 @@ class NormFactors(wiring.Component):
         square_mean = reals.multiply(mean, mean, "square_mean")
         mean_square = delay(m, mean_square, Multiplier.LATENCY, "mean_square")
         spread = reals.add(mean_square, codes.negated(square_mean), "spread")
-        variance = reals.add(Mux(codes.sign(spread), 0, spread), self.epsilon, "variance")
+        variance = reals.add(codes.zeroed(spread, codes.sign(spread)), self.epsilon, "variance")
         inverse_root = _inverse_root(m, variance)
 
         unit = register(m, codes.scaled(m, self.scale, -NORM_UNIT_SHIFT), "unit")

@@ -8,7 +8,6 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.isa.buffers import INDEX_BYTES, Geometry
-from disc.isa.instructions import ROW_COUNT_BITS
 from disc.numbers.formats import REAL_BITS
 from disc_hw.parts.pipeline import register
 from disc_hw.reals import codes
@@ -20,11 +19,11 @@ from disc_hw.vector.words import in_groups
 class TokenSelector(wiring.Component):
     """Marks the rows with a difference of `threshold` or more, and lists rows by their marks.
 
-    While `listing`, each valid word stands for a row. If its mark equals `moved`, `found` pulses with
-    `index` = `base` + the row, and `count` is the number found before it. Otherwise, words add to their
-    rows' marks, which `first` clears. The settings hold throughout.
+    While `listing`, each word stands for a row. If its mark equals `moved`, `found` pulses with
+    `index` = `base` + the row. Otherwise, pieces add to their rows' marks, which `first` clears.
+    The settings hold throughout.
 
-    Latency: 2 cycles. Throughput: 1 word a cycle. Back-pressure: none. Twin: `golden.vector.moved`.
+    Latency: 2 cycles. Throughput: 1 piece a cycle. Back-pressure: none. Twin: `golden.vector.moved`.
     """
 
     LATENCY = RowAccumulator.LATENCY
@@ -38,7 +37,6 @@ class TokenSelector(wiring.Component):
     base: Signal
     found: Signal
     index: Signal
-    count: Signal
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
@@ -46,13 +44,12 @@ class TokenSelector(wiring.Component):
             {
                 "valid": In(1),
                 "position": In(position_layout(geometry)),
-                "differences": In(REAL_BITS).array(geometry.vector_width),
+                "differences": In(REAL_BITS).array(geometry.vector_elements),
                 "threshold": In(REAL_BITS),
                 **dict.fromkeys(("first", "listing", "moved"), In(1)),
                 "base": In(8 * INDEX_BYTES),
                 "found": Out(1),
                 "index": Out(8 * INDEX_BYTES),
-                "count": Out(ROW_COUNT_BITS),
             }
         )
 
@@ -75,8 +72,4 @@ class TokenSelector(wiring.Component):
             self.found.eq(self.listing & marks.complete & (marks.value == self.moved)),
             self.index.eq(self.base + marks.row),
         ]
-        with m.If(self.listing & self.valid & (self.position.row == 0)):
-            m.d.sync += self.count.eq(0)
-        with m.Elif(self.found):
-            m.d.sync += self.count.eq(self.count + 1)
         return m

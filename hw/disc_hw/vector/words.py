@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
-from amaranth import Module, Value
+from amaranth import Cat, Module, Value
 from amaranth.lib import data
 from amaranth.lib.memory import Memory
 from numpy.typing import NDArray
 
-from disc.numbers.formats import GROUP, REAL_BITS
+from disc.isa.buffers import Geometry
+from disc.numbers.formats import GROUP, REAL_BITS, ceil_div
 from disc_hw.parts.pipeline import register
 
 LOOKUP_LATENCY = 2
@@ -16,6 +17,19 @@ LOOKUP_LATENCY = 2
 
 def reals_layout(count: int) -> data.ArrayLayout:
     return data.ArrayLayout(REAL_BITS, count)
+
+
+def group_steps(geometry: Geometry) -> int:
+    """The pieces that make up a group of operands."""
+    return ceil_div(GROUP, geometry.vector_elements)
+
+
+def gathered(m: Module, piece: Value, count: int, name: str, enable: Value | None = None) -> Value:
+    """The last `count` pieces, with the present one at the top."""
+    pieces = [piece]
+    for _ in range(count - 1):
+        pieces.insert(0, register(m, pieces[0], name, enable))
+    return Cat(pieces)
 
 
 def in_groups(elements: Any) -> list[list[Any]]:

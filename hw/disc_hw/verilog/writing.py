@@ -19,6 +19,7 @@ from disc_hw.verilog.logic import (
 from disc_hw.verilog.names import UNUSED, Namespace
 
 _UNARY = {"-": "-", "~": "~", "b": "|", "r|": "|", "r&": "&", "r^": "^"}
+_BLOCK_ROM_WORDS = 512  # such a table would take hundreds of LUTs
 _UNUSED_REASON = (
     "// Waives UNUSEDSIGNAL for names kept for waveforms, and spare bits of interfaces and results."
 )
@@ -132,6 +133,8 @@ class Writer:
         otherwise = choice.branches[-1][1] if len(listed) < len(choice.branches) else []
         patterns = [pattern for patterns, _ in listed for pattern in patterns]
         if len(listed) > 1 and len(set(patterns)) == len(patterns) and "-" not in "".join(patterns):
+            if len(listed) >= _BLOCK_ROM_WORDS:
+                yield f'{indent}(* rom_style = "block" *)'
             yield f"{indent}case ({self._value(choice.test)})"
             for patterns, statements in listed:
                 if statements or otherwise:

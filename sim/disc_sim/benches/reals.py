@@ -10,29 +10,40 @@ from amaranth.lib.wiring import In, Out
 from cocotb.triggers import RisingEdge
 
 from disc.golden import vector
-from disc.numbers.formats import MAX_DECAY, REAL_BITS, Floats, decode_reals, encode_reals, to_real
-from disc_hw.reals import Adder, Arithmetic, FromInteger, Multiplier, from_integer
+from disc.numbers.formats import (
+    EXPONENT_BITS,
+    MANTISSA_BITS,
+    REAL_BITS,
+    Floats,
+    decode_reals,
+    encode_reals,
+    to_real,
+)
+from disc_hw.reals import Adder, Arithmetic, FromInteger, Multiplier, codes, from_integer
 from disc_sim.benches.bench import start
 from disc_sim.benches.real_samples import CORNERS, random_reals
 
 CONVERSIONS = {"narrow": (9, 0), "sum": (48, 16), "flushing": (59, 35), "saturating": (64, 3)}
 """(bits, shift)"""
 _SAMPLES = 12_000
+_EXPONENT_FIELD = 2**EXPONENT_BITS - 1 << MANTISSA_BITS
 
 
 class Operators(wiring.Component):
     """All the operators side by side, so that one build serves."""
 
     def __init__(self) -> None:
-        ports = {"a": In(REAL_BITS), "b": In(REAL_BITS), "decay": In(range(MAX_DECAY + 1))}
+        ports = {"a": In(REAL_BITS), "b": In(REAL_BITS), "tiny": In(1)}
         results = dict.fromkeys(("product", "total", *CONVERSIONS), Out(REAL_BITS))
         super().__init__({**ports, "integer": In(signed(64)), **results})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         ports: Any = self
-        m.d.comb += ports.product.eq(Arithmetic(m).multiply(ports.a, ports.b, "multiplier", ports.decay))
-        m.d.comb += ports.total.eq(Arithmetic(m).add(ports.a, ports.b, "adder"))
+        m.d.comb += ports.product.eq(
+            codes.canonical(Arithmetic(m).multiply(ports.a, ports.b, "multiplier", ports.tiny))
+        )
+        m.d.comb += ports.total.eq(codes.canonical(Arithmetic(m).add(ports.a, ports.b, "adder")))
         for name, (bits, shift) in CONVERSIONS.items():
             integer = ports.integer[:bits].as_signed()
             m.d.comb += getattr(self, name).eq(from_integer(m, integer, shift, f"{name}_converter"))
@@ -85,14 +96,24 @@ async def multiplies(dut: Any) -> None:
 
 
 @cocotb.test()
-async def decays(dut: Any) -> None:
+async def multiplies_by_tiny_factors(dut: Any) -> None:
     await start(dut)
     a, b = (values[::4] for values in _pairs(2))
-    decay = np.random.default_rng(2).integers(0, MAX_DECAY + 1, len(a))
-    expected = to_real(a.astype(np.float64) * b * 2.0**-decay)
-    await _check(
-        dut, "product", Multiplier.LATENCY, expected, a=encode_reals(a), b=encode_reals(b), decay=decay
-    )
+    expected = to_real(a.astype(np.float64) * b * 2.0**-Multiplier.TINY_OCTAVES)
+    inputs = dict(a=encode_reals(a), b=encode_reals(b), tiny=np.ones(len(a), int))
+    await _check(dut, "product", Multiplier.LATENCY, expected, **inputs)
+
+
+@cocotb.test()
+async def takes_any_code_with_no_exponent_as_zero(dut: Any) -> None:
+    await start(dut)
+    random = np.random.default_rng(5)
+    a, b = random.integers(0, 2**REAL_BITS, (2, 2000))
+    a[::2] &= ~_EXPONENT_FIELD
+    b[::3] &= ~_EXPONENT_FIELD
+    x, y = decode_reals(a), decode_reals(b)
+    await _check(dut, "product", Multiplier.LATENCY, vector.multiply(x, y), a=a, b=b)
+    await _check(dut, "total", Adder.LATENCY, vector.add(x, y), a=a, b=b)
 
 
 @cocotb.test()

@@ -9,7 +9,8 @@ import cocotb
 from cocotb.triggers import RisingEdge
 
 from disc.isa import instructions as isa
-from disc.isa.buffers import Buffer
+from disc.isa.buffers import Buffer, Geometry
+from disc.numbers.formats import GROUP
 from disc_hw.vector.decoder import READ_BUFFERS
 from disc_sim.benches.bench import cycle, parameters, start, until
 from disc_sim.benches.buffers import BufferModel
@@ -30,21 +31,23 @@ _USES = (
 )
 
 
-def promised_latency(step: Step) -> int:
+def promised_latency(step: Step, geometry: Geometry) -> int:
     """As the unit's docstring gives it."""
     last, quantise = step.fields.get("last"), step.fields.get("quantise")
-    beyond_words = {
-        isa.FINISH: 23 if quantise else 19,
+    steps = GROUP // geometry.vector_elements
+    gathering = steps if steps > 1 else 0
+    beyond_pieces = {
+        isa.FINISH: 23 + gathering if quantise else 19,
         isa.ADD: 19,
-        isa.QUANTISE: 23,
-        isa.MEASURE: 48 if last else 28,
-        isa.NORMALISE: 23 if quantise else 19,
-        isa.ROTATE: 23,
+        isa.QUANTISE: 23 + gathering,
+        isa.MEASURE: (48 if last else 28) + gathering,
+        isa.NORMALISE: 23 + gathering if quantise else 19,
+        isa.ROTATE: 23 + gathering,
         isa.WEIGH: 13,
-        isa.MERGE: 23 if last else 19,
+        isa.MERGE: 23 + gathering if last else 19,
         isa.COMPARE: 21,
     }
-    return step.words + beyond_words.get(step.instruction, 3)
+    return step.words * geometry.vector_fold + beyond_pieces.get(step.instruction, 3)
 
 
 def _held_places(step: Step) -> list[tuple[int, ...]]:
@@ -125,7 +128,9 @@ class _Bench:
         assert counts == +expected_counts, what
 
         taken = max(taken for taken in self._commands.cycles[-2:] if taken < cycle())
-        assert cycle() - taken == promised_latency(step), f"{what}: took {cycle() - taken} cycles"
+        assert cycle() - taken == promised_latency(step, self._geometry), (
+            f"{what}: took {cycle() - taken} cycles"
+        )
 
 
 async def _run(dut: Any, uses: Iterable[str], gap: float, seed: int) -> None:

@@ -12,7 +12,7 @@ from disc_hw.array.lane import Lane
 from disc_hw.array.reducer import levels, piece_width
 from disc_hw.array.results import Results
 from disc_hw.control import Supervisor
-from disc_hw.vector.control import LAST_STAGE
+from disc_hw.vector.control import last_stages
 from disc_hw.vector.decoder import Route
 
 AROUND_A_JOB = Supervisor.START_LATENCY + Supervisor.END_LATENCY
@@ -42,12 +42,12 @@ _ROUTES = {
 """An instruction's route; or a field, and the routes without and with it."""
 
 
-def of_vector(instruction: Instruction, fields: Mapping[str, int]) -> int:
-    """Beyond a cycle for each word."""
+def of_vector(geometry: Geometry, instruction: Instruction, fields: Mapping[str, int]) -> int:
+    """Beyond the cycles of its words."""
     route = _ROUTES[instruction]
     if isinstance(route, tuple):
         route = route[2] if fields[route[0]] else route[1]
-    return LAST_STAGE[route] + 1
+    return last_stages(geometry)[route] + 1
 
 
 def end_to_pop(mixing: bool) -> int:

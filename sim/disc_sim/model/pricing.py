@@ -148,7 +148,10 @@ class Pricing:
         groups = max(command.fields["groups"], 1)  # `weigh` and `list` have none
         words = costs.vector_cycles(self._config.geometry, rows, groups * GROUP)
         added = events.of_vector(rows * groups * GROUP, len(command.reads) + len(command.writes))
-        return Cost(words + latencies.of_vector(command.definition, command.fields), counts(**added))
+        return Cost(
+            words + latencies.of_vector(self._config.geometry, command.definition, command.fields),
+            counts(**added),
+        )
 
     def _list(self, command: Command, rows: int, first: int) -> Cost:
         """The computed tokens are taken to be spread evenly."""

@@ -75,6 +75,8 @@ class Geometry:
     bank_parts: int
     held_tiles: int = 1
     multicore: bool = False
+    vector_fold: int = 1
+    """The cycles in which the vector unit takes a word, a piece in each."""
     lockstep: bool = False
     dsp: bool = True
     single_port: bool = False
@@ -121,6 +123,11 @@ class Geometry:
                 break
             best = larger
         return best
+
+    @property
+    def vector_elements(self) -> int:
+        """In a piece."""
+        return self.vector_width // self.vector_fold
 
     @property
     def result_width(self) -> int:

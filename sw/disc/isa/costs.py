@@ -70,5 +70,5 @@ def sliced_share(geometry: Geometry, mean_bits: float, slots: int) -> float:
 
 
 def vector_cycles(geometry: Geometry, rows: _Rows, columns: int) -> _Rows:
-    """The vector unit takes a word a cycle, and each row starts a word."""
-    return rows * ceil_div(columns, geometry.vector_width)
+    """The vector unit takes a word in `vector_fold` cycles, and each row starts a word."""
+    return rows * ceil_div(columns, geometry.vector_width) * geometry.vector_fold
