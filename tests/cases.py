@@ -45,6 +45,7 @@ def build(number):
                 scratchpad=pick.choice([0, 8, 64]) * KIB * (cores > 1),
                 **{key: pick.random() < 0.4 for key in ("lockstep", "single_port")},
                 dsp=pick.random() < 0.5,
+                vector_fold=[1, 2, 4][number % 3],
             )
         except UserError:
             continue  # too little memory for that array

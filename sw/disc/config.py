@@ -190,6 +190,7 @@ PRESETS = {
         lanes=8,
         width=8,
         vector_width=8,
+        vector_fold=2,
         bus_bits=64,
         memory=128 * KIB,
         slack=8,

@@ -82,7 +82,7 @@ def _vector(geometry: Geometry) -> Parts:
     element = Parts(0, 12 * REAL_BITS, 22 * REAL_BITS, real_multipliers=3, real_adders=2)
     quantiser_and_moments = Parts(50, 60, 80, multipliers=1)
     by_row = Parts(700, 1500, 3000, real_multipliers=5, real_adders=2)
-    return (element + quantiser_and_moments) * geometry.vector_width + by_row
+    return (element + quantiser_and_moments) * geometry.vector_elements + by_row
 
 
 def _dma(config: Config) -> Parts:
