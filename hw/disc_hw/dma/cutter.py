@@ -3,19 +3,22 @@
 Both directions keep the latest beats in a ring of registers. The bus side moves whole beats, and
 the buffer side moves a word at any byte through one rotator. The two sides run on their own, so a
 row costs the larger of its beats and its words, not their sum.
+
+The ring's bytes also form lines, each as long as the widest word. A word has at most one byte in each
+*lane* of those lines, so the rotator is only as wide as a line.
 """
 
 from dataclasses import dataclass
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2, exact_log2
 
 from disc.numbers.formats import ceil_div
-from disc_hw.dma.rows import ROW_BYTES_BITS, WORD_BYTES_BITS
+from disc_hw.dma.rows import ROW_BYTES_BITS
 from disc_hw.parts.skid import skid
 
 
@@ -49,6 +52,19 @@ class BeatRing:
         """Beats are counted modulo twice the slots, which tells a full ring from an empty one."""
         return self.slot_bits + 1
 
+    @property
+    def lane_bits(self) -> int:
+        return ceil_log2(self.word_bytes)
+
+    @property
+    def lanes(self) -> int:
+        return 1 << self.lane_bits
+
+    def turns(self, start: Value) -> tuple[Value, Value]:
+        """The lane in which a word starts, as a sum of two, for a rotation in two cycles."""
+        fine = max(self.lane_bits - 2, 0)
+        return Cat(Const(0, fine), start[fine : self.lane_bits]), start[:fine]
+
     def beats_between(self, earlier: Value, later: Value) -> Value:
         return (later - earlier)[: self.count_bits]
 
@@ -62,13 +78,22 @@ def in_bits(size: Value) -> Value:
     return Cat(Const(0, 3), size)
 
 
+def rotated_down(line: Value, size: Value) -> Value:
+    """By so many bytes."""
+    return (line.replicate(2) >> in_bits(size))[: len(line)]
+
+
+def rotated_up(line: Value, size: Value) -> Value:
+    return (line.replicate(2) << in_bits(size))[len(line) : 2 * len(line)]
+
+
 def span_layout(ring: BeatRing, tag: ShapeLike) -> data.StructLayout:
     """A `row_layout` with only its address's place in a beat."""
     return data.StructLayout(
         {
             "offset": ring.offset_bits,
             "bytes": ROW_BYTES_BITS,
-            "word_bytes": WORD_BYTES_BITS,
+            "word_bytes": range(ring.word_bytes + 1),
             "last": 1,
             "tag": tag,
         }
@@ -122,18 +147,20 @@ class Cutter(wiring.Component):
         waiting: Any = self.o.signature.create()
         busy = Signal()
         start = Signal(ring.count_bits + ring.offset_bits)
-        remaining, word_bytes, last, tag = (
+        word_bytes, last, tag = (
             Signal(len(Value.cast(row[name])), name=name, reset_less=True)
-            for name in ("bytes", "word_bytes", "last", "tag")
+            for name in ("word_bytes", "last", "tag")
         )
+        # `spare` is a word's size less what remains of the row, of which `remaining` has the low bits.
+        spare = Signal(signed(ROW_BYTES_BITS + 1), reset_less=True)
+        remaining = Signal.like(word_bytes)
 
-        ends_row = Signal()
+        ends_row = ~spare[-1]
         size = Signal(len(cut.bytes))
         end = Signal.like(start)
         reach = Signal(ring.count_bits)
         free = skid(m, busy, cut.as_value(), waiting)
         m.d.comb += [
-            ends_row.eq(remaining <= word_bytes),
             size.eq(Mux(ends_row, remaining, word_bytes)),
             end.eq(start + size),
             reach.eq(end[ring.offset_bits :] + end[: ring.offset_bits].any()),
@@ -151,8 +178,14 @@ class Cutter(wiring.Component):
             m.d.sync += self.o.valid.eq(waiting.valid)
             with m.If(waiting.valid):
                 m.d.sync += Value.cast(self.o.payload).eq(waiting.payload)
-        with m.If(free & busy):
-            m.d.sync += [start.eq(end), remaining.eq(remaining - word_bytes)]
+        fresh = self.i.ready
+        owed = Mux(fresh, ~Cat(row.bytes, 0), spare.as_unsigned())
+        with m.If(free | ~busy):
+            m.d.sync += [
+                start.eq(end),
+                spare.eq((Cat(1, owed) + Cat(fresh, Mux(fresh, row.word_bytes, word_bytes)))[1:]),
+                remaining.eq(remaining - word_bytes),
+            ]
         with m.If(self.i.ready):
             m.d.sync += [
                 busy.eq(self.i.valid),

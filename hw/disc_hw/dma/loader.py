@@ -213,7 +213,8 @@ class Loader(wiring.Component):
         with m.If(word.valid):
             m.d.sync += second.eq(first)
         low = register(m, word.data, "low_half", word.valid & ~second)
-        return Cat(low, Mux(register(m, second, "has_high_half"), contents, 0)), first
+        high = register(m, Mux(second, word.data, 0), "high_half", word.valid)
+        return Cat(low, high), first
 
     def _place_in_banks(self, m: Module, word: Any, loaded: Value) -> tuple[Value, Value]:
         """A cycle after `word`: drive the bank's number, and return the address and whether it is a tail."""

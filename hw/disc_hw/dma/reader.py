@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.hdl import ShapeLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -10,11 +10,11 @@ from amaranth.lib.wiring import In, Out
 from disc.config import Config
 from disc.isa.instructions import SHARER_BITS
 from disc_hw import axi
-from disc_hw.dma.cutter import BeatRing, Cutter, in_bits, span_layout, to_span
+from disc_hw.dma.cutter import BeatRing, Cutter, in_bits, rotated_down, span_layout, to_span
 from disc_hw.dma.requester import GUARD, fault_of, place_requester
 from disc_hw.dma.rows import row_layout
 from disc_hw.parts.fifo import Fifo
-from disc_hw.parts.pipeline import register
+from disc_hw.parts.pipeline import register, wire
 
 
 class Reader(wiring.Component):
@@ -94,7 +94,9 @@ class Reader(wiring.Component):
         ]
         with m.If(take):
             m.d.sync += passed.eq(cut.passed)
-        rotated = register(m, self._rotate(m, beats, cut.start), "rotated", take)
+        coarse, fine = ring.turns(cut.start)
+        line = register(m, rotated_down(self._gather(m, Cat(beats), cut.start), coarse), "turned", take)
+        rotated = rotated_down(line, register(m, fine, "turn", take))[: 8 * ring.word_bytes]
         m.d.comb += [
             self.word.data.eq(ring.cut_short(rotated, register(m, cut.bytes, "size", take))),
             self.word.ends_row.eq(register(m, cut.ends_row, "ends_row", take)),
@@ -103,12 +105,14 @@ class Reader(wiring.Component):
         ]
         return m
 
-    def _rotate(self, m: Module, beats: list[Signal], start: Value) -> Value:
-        """The word at byte `start` of the ring. Choosing the beats first keeps the shifter narrow."""
+    def _gather(self, m: Module, held: Value, start: Value) -> Value:
+        """In each lane, the ring's first byte from `start` on."""
         ring = self._ring
-        window = Signal(8 * ring.bus_bytes * ring.touched)
-        with m.Switch(start[ring.offset_bits :]):
-            for slot in range(ring.slots):
-                with m.Case(slot):
-                    m.d.comb += window.eq(Cat((2 * beats)[slot : slot + ring.touched]))
-        return (window >> in_bits(start[: ring.offset_bits]))[: 8 * ring.word_bytes]
+        line, everything = start[ring.lane_bits :], Const((1 << 8 * ring.lanes) - 1, 8 * ring.lanes)
+        ahead = wire(m, (everything << in_bits(start[: ring.lane_bits]))[: len(everything)], "same_line")
+        for bit in range(len(line)):
+            odd = wire(m, Mux(line[bit], ahead, 0) | Mux((line + 1)[bit], ~ahead, 0), "odd_lanes")
+            lines = [held.word_select(index, len(odd)) for index in range(len(held) // len(odd))]
+            pairs = zip(lines[::2], lines[1::2], strict=True)
+            held = wire(m, Cat(lower & ~odd | upper & odd for lower, upper in pairs), "lines")
+        return held

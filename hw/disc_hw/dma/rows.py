@@ -7,6 +7,7 @@ from amaranth import Module, Mux, Signal, Value
 from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from disc.config import Config
 from disc.isa import instructions as isa
@@ -29,8 +30,8 @@ def meter(m: Module, rows: stream.Interface, config: Config, follows: Any = 0) -
     row: Any = rows.payload
     moved: Any = Signal(MOVED)
     bus_bytes, external = config.bus_bytes, ~row.address[-1] if config.scratchpad_bytes else 1
-    span = (row.address & bus_bytes - 1) + row.bytes
-    size = register(m, (span + bus_bytes - 1) & -bus_bytes, "metered_bytes")
+    span = register(m, row.address[: exact_log2(bus_bytes)] + row.bytes, "metered_bytes")
+    size = (span + bus_bytes - 1) & -bus_bytes
     taken = delay(
         m, rows.valid & rows.ready & external & ~(row.sharers & follows).any(), 1, "metered", reset=True
     )

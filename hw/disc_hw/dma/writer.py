@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from amaranth import Const, Module, Signal, Value
+from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.hdl import ShapeLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.config import Config
 from disc_hw import axi
-from disc_hw.dma.cutter import BeatRing, Cutter, in_bits, to_span
+from disc_hw.dma.cutter import BeatRing, Cutter, rotated_up, to_span
 from disc_hw.dma.requester import BURST, GUARD, fault_of, place_requester
 from disc_hw.dma.rows import row_layout
 from disc_hw.parts.fifo import Fifo
-from disc_hw.parts.pipeline import delay, register
+from disc_hw.parts.pipeline import delay, register, wire
 
 _BURSTS_AHEAD = 8  # of their data; enough to cover the data's longer pipeline
 
@@ -104,10 +104,20 @@ class Writer(wiring.Component):
         place = Signal()
         with m.If(advance):
             valid = delay(m, cuts.valid, 2, "valid", reset=True)
-            start, reach, passed = (delay(m, cut[name], 2, name) for name in ("start", "reach", "passed"))
-            size = delay(m, cut.bytes, 1, "size")
-        word = register(m, ring.cut_short(self.word.data, size), "word", advance)
-        strobes = register(m, ((Const(1) << size) - 1)[: ring.word_bytes], "strobes", advance)
+            reach, passed = (delay(m, cut[name], 2, name) for name in ("reach", "passed"))
+            start, size = delay(m, cut.start, 1, "start"), delay(m, cut.bytes, 1, "size")
+        coarse, fine = ring.turns(start)
+        lane, padded = (
+            start[: ring.lane_bits],
+            Cat(self.word.data, Const(0, 8 * (ring.lanes - ring.word_bytes))),
+        )
+        turned = register(m, rotated_up(padded, coarse), "turned", advance)
+        line = wire(m, rotated_up(turned, register(m, fine, "turn", advance)), "line")
+        # The word's bytes, in the line of its first and in the next.
+        two_lines = Const((1 << 2 * ring.lanes) - 1, 2 * ring.lanes)
+        covered = (two_lines << lane & ~(two_lines << lane + size))[: len(two_lines)]
+        covered = register(m, covered, "covered", advance)
+        first_line = register(m, start[ring.lane_bits :], "first_line", advance)
 
         complete = Signal(ring.count_bits)
         sent = Signal(ring.count_bits)
@@ -124,22 +134,29 @@ class Writer(wiring.Component):
         with m.If(place):
             m.d.sync += complete.eq(passed)
 
-        offset, first_slot = start[: ring.offset_bits], start[ring.offset_bits :]
-        for name, port, shifted in (
-            ("data", bus.wdata, word << in_bits(offset)),
-            ("strobes", bus.wstrb, strobes << offset),
-        ):
-            window = Signal(ring.touched * len(port), name=f"{name}_window")
-            m.d.comb += window.eq(shifted)
-            for slot in range(ring.slots):
-                # A slot is zero until words are ORed into it.
-                beat = Signal(len(port), name=f"{name}_{slot}")
-                with m.If(place), m.Switch(first_slot):
-                    for index in range(ring.touched):
-                        with m.Case((slot - index) % ring.slots):
-                            m.d.sync += beat.eq(beat | window.word_select(index, len(port)))
-                with m.If(sent[: ring.slot_bits] == slot):
-                    m.d.comb += port.eq(beat)
-                    with m.If(send):
-                        m.d.sync += beat.eq(0)
+        lines = ring.slots * ring.bus_bytes // ring.lanes
+        starts = wire(m, Cat(place & (first_line == index) for index in range(lines)), "starts_in")
+        own, following = covered[: ring.lanes], covered[ring.lanes :]
+        taken = Cat(
+            Mux(starts[index], own, 0) | Mux(starts[index - 1], following, 0) for index in range(lines)
+        )
+        taken = wire(m, taken, "taken_bytes")
+        slots = []
+        for slot in range(ring.slots):
+            # A slot is zero until bytes are placed in it.
+            beat, strobes = (
+                Signal.like(bus.wdata, name=f"data_{slot}"),
+                Signal.like(bus.wstrb, name=f"strobes_{slot}"),
+            )
+            takes = taken.word_select(slot, ring.bus_bytes)
+            m.d.sync += strobes.eq(strobes | takes)
+            with m.If(place):
+                for byte in range(ring.bus_bytes):
+                    with m.If(takes[byte]):
+                        source = line.word_select((slot * ring.bus_bytes + byte) % ring.lanes, 8)
+                        m.d.sync += beat.word_select(byte, 8).eq(source)
+            with m.If(send & (sent[: ring.slot_bits] == slot)):
+                m.d.sync += [beat.eq(0), strobes.eq(0)]
+            slots.append(Cat(beat, strobes))
+        m.d.comb += Cat(bus.wdata, bus.wstrb).eq(Array(slots)[sent[: ring.slot_bits]])
         return complete != sent
