@@ -127,30 +127,29 @@ def test_write_data_holds_while_stalled(bus_bits, widest, tmp_path):
     channel_rule(proof, unit.bus, "w")
 
     # The invariants: every word on its way starts where the one before left off, beyond the complete beats.
-    def follows(first, valid, start, reach, passed):
-        """Returns the word's beats and its place in the first, and the next word's first beat."""
+    def follows(first, valid, reach, passed):
+        """Returns the word's beats, and the next word's first beat."""
         beats = ring.beats_between(first, reach)
-        proof.holds(start[ring.offset_bits :] == first[: ring.slot_bits], valid)
         proof.holds((beats <= ring.touched) & (ring.beats_between(first, passed) <= beats), valid)
-        return beats, start[: ring.offset_bits], Mux(valid, passed, first)
-
-    def staged(stage):
-        return [inner(f"{name}_{stage}") for name in ("valid", "start", "reach", "passed")]
+        return beats, Mux(valid, passed, first)
 
     proof.holds(ring.beats_between(inner("sent"), inner("complete")) <= ring.slots)
-    beats, offset, first = follows(inner("complete"), *staged(2))
-    for name, bits in (("word", 8), ("strobes", 1)):
-        beyond = inner(name) << offset * bits >> beats * (bits * ring.bus_bytes)
-        proof.holds(beyond == 0, inner("valid_2"))
-    cuts = [(*staged(1), inner("size_1"))]
+    beats, first = follows(inner("complete"), *(inner(f"{name}_2") for name in ("valid", "reach", "passed")))
+    for index, covered in enumerate(inner("covered")):
+        slot = (inner("first_line") * ring.lanes + index) >> ring.offset_bits
+        proof.holds((slot - inner("complete"))[: ring.slot_bits] < beats, inner("valid_2") & covered)
+    cuts = [[inner(f"{name}_1") for name in ("valid", "start", "reach", "passed", "size")]]
     for valid, word in (("o__valid", "o__payload"), ("skid_full", "skid")):
         cut = cut_layout(ring, 1)(inner(f"cutter.{word}"))
         cuts.append((inner(f"cutter.{valid}"), cut.start, cut.reach, cut.passed, cut.bytes))
-    for valid, *place, size in cuts:
-        beats, offset, first = follows(first, valid, *place)
-        proof.holds((size <= widest) & (offset + size <= beats * ring.bus_bytes), valid)
+    for valid, start, reach, passed, size in cuts:
+        proof.holds(start[ring.offset_bits :] == first[: ring.slot_bits], valid)
+        beats, first = follows(first, valid, reach, passed)
+        proof.holds((size <= widest) & (start[: ring.offset_bits] + size <= beats * ring.bus_bytes), valid)
     proof.holds(inner("cutter.start")[ring.offset_bits :] == first)
-    proof.holds(inner("cutter.word_bytes") <= widest, inner("cutter.busy"))
+    size, spare, remaining = (inner(f"cutter.{name}") for name in ("word_bytes", "spare", "remaining"))
+    consistent = (spare <= size) & (remaining == (size - spare)[: len(remaining)])
+    proof.holds((size <= widest) & consistent, inner("cutter.busy"))
     proof.prove(tmp_path)
 
 
@@ -161,7 +160,11 @@ def test_the_registers_answer_each_request_once_and_hold_the_answer(tmp_path):
     b, r = (channel_rule(proof, bus, name) for name in "br")
     proof.holds(aw == w)
     proof.holds(proof.balance(aw, b) == bus.bvalid)
-    proof.holds(proof.balance(ar, r) == bus.rvalid)
+    proof.holds(proof.balance(ar, r) == bus.rvalid + proof.inner("waiting"))
+    stages = [
+        proof.inner(f"counters_0.{name}") for name in ("waiting", *(f"answer_{n}" for n in range(1, 5)))
+    ]
+    proof.holds((sum(stages) == proof.inner("waiting")) & ~(bus.rvalid & proof.inner("waiting")))
     proof.prove(tmp_path)
 
 

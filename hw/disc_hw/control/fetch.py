@@ -7,7 +7,7 @@ from amaranth.utils import exact_log2
 
 from disc.isa import instructions as isa
 from disc.isa.buffers import FETCH_INSTRUCTIONS, INSTRUCTION_BYTES, Geometry
-from disc_hw.parts.pipeline import wire
+from disc_hw.parts.pipeline import delay, register, wire
 from disc_hw.parts.ram import Ram
 
 FETCH_PORTS = {
@@ -22,8 +22,8 @@ class InstructionCache(wiring.Component):
 
     With SAR, one more line serves requests for a `table`, so that those never evict a loop.
 
-    Latency: `instruction` follows a cycle with `request` and `hit`; a miss adds a cycle and a fetch.
-    Throughput: a hit each cycle. Back-pressure: `position` holds until `hit`.
+    Latency: `hit` and `instruction` follow a `request` by a cycle, for which `position` and `table` hold.
+    A miss starts a fetch. Throughput: a request every 2 cycles. Back-pressure: no request while `refilling`.
     """
 
     program: Signal
@@ -32,6 +32,7 @@ class InstructionCache(wiring.Component):
     table: Signal
     position: Signal
     hit: Signal
+    refilling: Signal
     instruction: Signal
     fetch: stream.Interface
     fetched_valid: Signal
@@ -47,6 +48,7 @@ class InstructionCache(wiring.Component):
                 "table": In(1),
                 "position": In(isa.POSITION_BITS),
                 "hit": Out(1),
+                "refilling": Out(1),
                 "instruction": Out(isa.INSTRUCTION_BITS),
                 **FETCH_PORTS,
             }
@@ -61,12 +63,18 @@ class InstructionCache(wiring.Component):
         if self._tables:
             line, tag = wire(m, Mux(self.table, lines - 1, line), "line"), self.position[word_bits:]
         present = Signal(lines)
-        tags = Signal(data.ArrayLayout(len(tag), lines))
+        m.submodules.tags = tags = Ram(len(tag), lines)
         word = Signal(word_bits)
         filled_line = Signal.like(line)
+        missed = wire(m, delay(m, self.request, 1, "requested", reset=True) & ~self.hit, "missed")
 
         m.d.comb += [
-            self.hit.eq(present.bit_select(line, 1) & (tags[line] == tag)),
+            self.hit.eq(register(m, present.bit_select(line, 1), "is_present") & (tags.read.data == tag)),
+            tags.read.enable.eq(self.request),
+            tags.read.address.eq(line),
+            tags.write.enable.eq(missed),
+            tags.write.address.eq(line),
+            tags.write.data.eq(tag),
             ram.read.enable.eq(self.request),
             ram.read.address.eq(Cat(self.position[:word_bits], line)),
             self.instruction.eq(ram.read.data),
@@ -76,23 +84,18 @@ class InstructionCache(wiring.Component):
         ]
         with m.If(self.fetch.ready):
             m.d.sync += self.fetch.valid.eq(0)
-        missed = Signal()
-        refilling = Signal()
-        m.d.sync += missed.eq(self.request & ~self.hit & ~missed & ~refilling)
         with m.If(missed):
             first = Cat(Const(0, word_bits), self.position[word_bits:])
             m.d.sync += [
-                refilling.eq(1),
+                self.refilling.eq(1),
                 filled_line.eq(line),
-                present.bit_select(line, 1).eq(0),
-                tags[line].eq(tag),
                 self.fetch.valid.eq(1),
                 self.fetch.payload.address.eq(self.program + first * INSTRUCTION_BYTES),
             ]
         with m.If(self.fetched_valid):
             m.d.sync += word.eq(word + 1)
             with m.If(word.all()):
-                m.d.sync += [refilling.eq(0), present.bit_select(filled_line, 1).eq(1)]
+                m.d.sync += [self.refilling.eq(0), present.eq(present | 1 << filled_line)]
         with m.If(self.flush):
             m.d.sync += present.eq(0)
         return m

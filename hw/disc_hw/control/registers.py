@@ -11,7 +11,7 @@ from disc.isa import registers
 from disc.isa.instructions import ADDRESS_BITS
 from disc.isa.registers import Control, Register, Status, Teams
 from disc_hw.axi import Response, axi4_lite_signature
-from disc_hw.control.counters import Counters
+from disc_hw.control.counters import Counters, counted
 from disc_hw.control.supervisor import OUTCOME
 from disc_hw.ports import PAGE_BITS, WINDOW
 
@@ -24,8 +24,8 @@ class Registers(wiring.Component):
     of an unmapped one, answer SLVERR. While `busy`, writes change only the interrupt, the deadline
     and the team that is shown.
 
-    Latency: a read answers after 1 cycle, a write after 2. Throughput: a read every 2 cycles, a
-    write every 3. Back-pressure: one read and one write at a time.
+    Latency: a read answers after 1 cycle, or within 30 if it is a counter's; a write after 2.
+    Throughput: a read every 2 cycles, a write every 3. Back-pressure: one read and one write at a time.
     """
 
     bus: Any
@@ -97,9 +97,6 @@ class Registers(wiring.Component):
                 job.window.paired.eq(paired),
                 job.window.second.eq(index),
             ]
-            for name, register in registers.COUNTERS.items():
-                absent = counters.counts.cycles if name == "core_cycles" else Const(0)
-                bank[register] = getattr(counters.counts, name, absent)
             banks.append(bank)
 
         m.d.comb += [
@@ -120,25 +117,42 @@ class Registers(wiring.Component):
         }
         for register, value in banks[0].items():
             contents[register] = Mux(second, banks[1][register], value) if banks[1:] else value
-        self._serve_reads(m, contents)
+        self._serve_reads(m, contents, second)
         with m.If(self.finished):
             m.d.sync += self.irq.eq(1)
         return m
 
-    def _serve_reads(self, m: Module, contents: dict[Register, Any]) -> None:
-        bus = self.bus
-        m.d.comb += bus.arready.eq(~bus.rvalid)
+    def _serve_reads(self, m: Module, contents: dict[Register, Any], second: Any) -> None:
+        bus, names = self.bus, counted(self._config)
+        ask, waiting, upper = Signal(), Signal(), Signal(reset_less=True)
+        asked = Signal(range(len(names)))
+        m.d.comb += bus.arready.eq(~bus.rvalid & ~waiting)
         with m.If(bus.rready):
             m.d.sync += bus.rvalid.eq(0)
         with m.If(bus.arvalid & bus.arready):
-            m.d.sync += [bus.rvalid.eq(1), bus.rresp.eq(Response.OKAY)]
+            m.d.sync += [bus.rvalid.eq(~ask), waiting.eq(ask), upper.eq(bus.araddr[2])]
+            m.d.sync += [bus.rdata.eq(0), bus.rresp.eq(Response.OKAY)]
             with m.Switch(bus.araddr[2:]):
                 for register, value in contents.items():
                     for half, word in enumerate(_words(register)):
                         with m.Case(word):
                             m.d.sync += bus.rdata.eq(value.shift_right(32 * half))
+                for name, register in registers.COUNTERS.items():
+                    kept = "cycles" if name == "core_cycles" and name not in names else name
+                    with m.Case(*_words(register)):
+                        if kept in names:
+                            m.d.comb += ask.eq(1)
+                            m.d.sync += asked.eq(names.index(kept))
                 with m.Default():
-                    m.d.sync += [bus.rdata.eq(0), bus.rresp.eq(Response.SLVERR)]
+                    m.d.sync += bus.rresp.eq(Response.SLVERR)
+        for index, counters in enumerate(self._counters):
+            m.d.comb += [counters.ask.eq(ask & (second == index)), counters.asked.eq(asked)]
+            with m.If(counters.answer):
+                m.d.sync += [
+                    bus.rvalid.eq(1),
+                    waiting.eq(0),
+                    bus.rdata.eq(counters.count.word_select(upper, 32)),
+                ]
 
     def _serve_writes(self, m: Module) -> Signal:
         """Returns whether this cycle takes a write."""

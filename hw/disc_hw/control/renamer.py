@@ -31,6 +31,13 @@ def possible_claims(geometry: Geometry, unit: isa.Unit) -> Any:
     return claim_layout(geometry).const({"reads": bits("reads"), "writes": bits("writes")})
 
 
+def can_follow(geometry: Geometry, unit: isa.Unit, earlier: isa.Unit) -> bool:
+    """Whether a unit's command may have to wait for one of the `earlier` unit's."""
+    own, other = possible_claims(geometry, unit), possible_claims(geometry, earlier)
+    fenced = (unit, earlier) == (isa.Unit.LOAD, isa.Unit.STORE)
+    return fenced or bool(other.writes & (own.reads | own.writes) | other.reads & own.writes)
+
+
 class Renamer(wiring.Component):
     """A write takes a buffer's next part; a read gets the newest, or for the banks the one `age` before.
 

@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal, signed
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -97,7 +97,7 @@ class Sequencer(wiring.Component):
         )
         product = _multiply(m, *self._factors(m, scalar, a, b))
         offset = Signal(isa.ADDRESS_BITS, reset_less=True)
-        difference = Signal.like(offset)
+        difference = Signal(signed(isa.ADDRESS_BITS + 1), reset_less=True)
 
         push = Signal()
         barrier = Signal()
@@ -112,7 +112,7 @@ class Sequencer(wiring.Component):
         ]
 
         def proceed() -> None:
-            m.d.sync += self.position.eq(self.position + 1)
+            m.d.sync += [self.position.eq(self.position + 1), cache.table.eq(0)]
             m.next = "fetch"
 
         with m.FSM() as fsm:
@@ -120,19 +120,21 @@ class Sequencer(wiring.Component):
                 m.d.comb += cache.flush.eq(1)
                 m.d.sync += [self.position.eq(0), self.illegal.eq(0)]
                 m.next = "fetch"
-            with m.State("fetch"):
+            with m.State("fetch"), m.If(~cache.refilling):
                 m.d.comb += cache.request.eq(1)
-                with m.If(cache.hit):
-                    m.next = "read"
+                m.next = "read"
             with m.State("read"):
                 m.d.comb += read.eq(1)
                 m.d.sync += word.eq(cache.instruction)
-                m.next = "rename"
+                m.next = "fetch"
+                with m.If(cache.hit):
+                    m.next = "rename"
             with m.State("rename"):
                 m.d.comb += renamer.rename.eq(1)
                 m.next = "calculate"
             with m.State("calculate"):
                 m.d.sync += [offset.eq(b + scalar.constant), difference.eq(a - b)]
+                m.d.sync += cache.table.eq(ports.is_any_of(self._geometry, scalar, isa.LOOKUP))
                 m.next = "execute"
             with m.State("execute"), m.Switch(scalar.opcode):
                 with m.Case(isa.HALT.opcode):
@@ -141,14 +143,15 @@ class Sequencer(wiring.Component):
                     m.d.comb += [write.eq(1), result.eq(product + offset)]
                     proceed()
                 with m.Case(isa.LIMIT.opcode):
+                    wrapped = difference[:-1]
                     m.d.comb += [
                         write.eq(1),
-                        result.eq(Mux(difference < scalar.constant, difference, scalar.constant)),
+                        result.eq(Mux(wrapped < scalar.constant, wrapped, scalar.constant)),
                     ]
                     proceed()
                 with m.Case(isa.BRANCH.opcode):
                     proceed()
-                    with m.If(a < b):
+                    with m.If(difference[-1]):
                         m.d.sync += self.position.eq(scalar.constant)
                 if self._geometry.sparse:
                     with m.Case(isa.COUNT.opcode), m.If(~self.waiting[list(Unit).index(Unit.VECTOR)]):
@@ -158,10 +161,9 @@ class Sequencer(wiring.Component):
                     m.d.comb += barrier.eq(1)
                     proceed()
                 if self._geometry.sar:
-                    with m.Case(isa.LOOKUP.opcode):
-                        m.d.comb += [cache.request.eq(1), cache.table.eq(1)]
-                        with m.If(cache.hit):
-                            m.next = "look_up"
+                    with m.Case(isa.LOOKUP.opcode), m.If(~cache.refilling):
+                        m.d.comb += cache.request.eq(1)
+                        m.next = "look_up"
                 if self._geometry.multicore:
                     with m.Case(isa.SHARE.opcode):
                         m.d.comb += [write.eq(1), result.eq(product[isa.SHARE_BITS : isa.ADDRESS_BITS])]
@@ -177,8 +179,10 @@ class Sequencer(wiring.Component):
                         proceed()
             if self._geometry.sar:
                 with m.State("look_up"):
-                    m.d.comb += [write.eq(1), result.eq(cache.instruction)]
-                    proceed()
+                    m.d.comb += [write.eq(cache.hit), result.eq(cache.instruction)]
+                    m.next = "execute"
+                    with m.If(cache.hit):
+                        proceed()
             with m.State("drain"), m.If(~self.waiting.any() & (self.illegal | ~meeting)):
                 m.d.comb += self.finished.eq(1)
                 m.next = "idle"
@@ -232,11 +236,7 @@ class Sequencer(wiring.Component):
         }
         fence = chosen[Unit.LOAD] & load.fence
         fenced = self._fenced_stores(m, queues[Unit.STORE], word, barrier, queues[Unit.LOAD].push & fence)
-        clashes = (
-            q.clashes | Mux(fence, fenced, 0) if unit is Unit.STORE else q.clashes
-            for unit, q in queues.items()
-        )
-        conflicts = register(m, Cat(clashes), "conflicts")
+        m.d.comb += queues[Unit.STORE].named.eq(Mux(fence, fenced, 0))
         transfers = Cat(queues[Unit.LOAD].pending, queues[Unit.STORE].pending)
         held = self._meet(m, transfers, *syncing) & (fence | chosen[Unit.STORE])
         for unit, queue in queues.items():
@@ -253,8 +253,8 @@ class Sequencer(wiring.Component):
                 queue.pushed.part.eq(renamer.parts),
                 queue.pushed.instruction.eq(word),
                 queue.claim.eq(renamer.claim),
-                queue.conflicts.eq(conflicts),
-                queue.all_pending.eq(Cat(other.pending for other in queues.values())),
+                queue.conflicts.eq(Cat(other.conflict for other in queues.values())),
+                queue.endings.eq(Cat(other.ended for other in queues.values())),
             ]
         for unit, oldest in ((Unit.LOAD, self.load_position), (Unit.STORE, self.store_position)):
             m.submodules[f"{unit}_positions"] = ram = Ram(isa.POSITION_BITS, QUEUE_DEPTH)
@@ -267,10 +267,7 @@ class Sequencer(wiring.Component):
                 oldest.eq(ram.read.data),
             ]
         m.d.comb += self.waiting.eq(Cat(queue.pending.any() for queue in queues.values()))
-        awaited = queues[Unit.ARRAY].awaited
-        m.d.sync += self.array_awaits.eq(
-            Cat(awaited.word_select(n, QUEUE_DEPTH).any() for n in range(len(Unit)))
-        )
+        m.d.sync += self.array_awaits.eq(queues[Unit.ARRAY].awaited)
         full = Cat(chosen[unit] & queue.full for unit, queue in queues.items())
         return Cat(chosen.values()).any(), full.any() | held
 
@@ -286,8 +283,9 @@ class Sequencer(wiring.Component):
 
     def _fenced_stores(self, m: Module, stores: Queue, word: Signal, barrier: Signal, passed: Any) -> Signal:
         """The entries of the store queue that barriers have named, and no fenced load has `passed` yet."""
-        spared = ports.view(word, isa.SCALAR_FIELDS).constant
-        ages = ((stores.tail - entry - 1)[: len(stores.tail)] for entry in range(QUEUE_DEPTH))
+        constant, bits = ports.view(word, isa.SCALAR_FIELDS).constant, len(stores.tail)
+        spared = wire(m, Cat(constant[:bits], constant[bits:].any()), "spared")
+        ages = ((stores.tail - entry - 1)[:bits] for entry in range(QUEUE_DEPTH))
         fenced = Signal(QUEUE_DEPTH)
         m.d.sync += fenced.eq(Mux(passed, 0, fenced & stores.pending))
         with m.If(barrier):

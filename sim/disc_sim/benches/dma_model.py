@@ -228,7 +228,7 @@ class Bench:
 
     async def store(self, transfers: Sequence[Transfer]) -> None:
         shape = self.geometry.shape(Buffer.OUT)
-        count = max(shape.words, 2 * self.geometry.tile // self.word_bytes(isa.STORE_SUMS))
+        count = max(shape.words, 4 * self.geometry.tile // self.word_bytes(isa.STORE_SUMS))
         parts = [self.random.randbytes(count * shape.bits // 8) for _ in range(shape.parts)]
         words = [np.frombuffer(part, np.uint8).reshape(count, -1) for part in parts]
         for part, contents in enumerate(words):

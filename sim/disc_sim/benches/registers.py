@@ -10,7 +10,7 @@ from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
 from disc.isa import registers
 from disc.isa.instructions import ADDRESS_BITS, PAGE_BYTES
 from disc.isa.registers import Control, Register, Status, Teams
-from disc_hw.control.counters import EVENT_BITS, counted
+from disc_hw.control.counters import most_events
 from disc_hw.control.registers import JOB
 from disc_sim.benches.bench import Pulses, parameters, start
 
@@ -66,10 +66,9 @@ async def runs_a_job_and_counts_beyond_32_bits(dut: Any) -> None:
     assert [await host.read(each) for each in (registers.BASE, registers.STATUS)] == [0, Status.BUSY]
     assert len(starts.cycles) == 1
 
-    cycles, events = (
-        17_000,
-        {name: 2**EVENT_BITS - 1 - n for n, name in enumerate(counted(parameters()["config"]))},
-    )
+    cycles, config = 17_000, parameters()["config"]
+    most = {name: each * config.cores for name, each in most_events(config).items()}
+    events = {name: each - n * (each > 100) for n, (name, each) in enumerate(most.items())}
     for name, count in events.items():
         dut[f"events__0__{name}"].value = count
     await ClockCycles(dut.clk, cycles)
@@ -77,7 +76,8 @@ async def runs_a_job_and_counts_beyond_32_bits(dut: Any) -> None:
     await ClockCycles(dut.clk, 1)
     dut.finished.value = 0
     for name, count in events.items():
-        assert await host.read(registers.COUNTERS[name]) == cycles * count > 2**32, name
+        assert await host.read(registers.COUNTERS[name]) == cycles * count, name
+    assert cycles * max(events.values()) > 2**32
     assert dut.irq.value and await host.read(registers.STATUS) == Status.DONE
 
     await host.write(registers.CONTROL, Control.ACKNOWLEDGE)

@@ -111,7 +111,8 @@ class _Bench:
     def _take(self, unit: Unit, bits: int) -> Job:
         assert self.waiting[unit], f"{unit} got a command that the program does not have"
         job, command = self.waiting[unit].popleft(), command_layout(self._geometry, unit).from_bits(bits)
-        assert command.instruction.as_bits() == job.word
+        numbers = 2 ** (len(job.values) * isa.REGISTER_BITS) - 1 << isa.OPCODE_BITS  # of the registers
+        assert command.instruction.as_bits() == job.word & ~numbers
         assert {name: command[name] for name in job.values} == job.values
         assert all(other.done for other in job.after), (
             f"{job.instruction.name} passed one that it must follow"
