@@ -105,11 +105,13 @@ def block_state_read(geometry: Geometry) -> wiring.Signature:
 
 
 def sums_read(geometry: Geometry) -> wiring.Signature:
-    """As `buffer_read`, for words of 32-bit sums. Reading them also writes them to `results_part`."""
+    """As `buffer_read`, for words of 32-bit sums. Reading them also writes them to `results_part`.
+
+    A word that has been read waits for `fetch`, which `data` follows by a cycle.
+    """
     bits = geometry.lanes_in_word(formats.CARRIED_BITS) * formats.CARRIED_BITS
-    return wiring.Signature(
-        {**_place(geometry, Buffer.SUMS, None), "results_part": Out(1), "short": Out(1), "data": In(bits)}
-    )
+    flags = dict.fromkeys(("results_part", "short", "fetch"), Out(1))
+    return wiring.Signature({**_place(geometry, Buffer.SUMS, None), **flags, "data": In(bits)})
 
 
 def next_sums_word(geometry: Geometry, address: Any, slots: Any, of_sums: Any = 1) -> Any:

@@ -134,11 +134,14 @@ def test_write_data_holds_while_stalled(bus_bits, widest, tmp_path):
         return beats, Mux(valid, passed, first)
 
     proof.holds(ring.beats_between(inner("sent"), inner("complete")) <= ring.slots)
-    beats, first = follows(inner("complete"), *(inner(f"{name}_2") for name in ("valid", "reach", "passed")))
+    beats, first = follows(inner("complete"), *map(inner, ("valid_2", "reach_3", "passed_3")))
     for index, covered in enumerate(inner("covered")):
         slot = (inner("first_line") * ring.lanes + index) >> ring.offset_bits
         proof.holds((slot - inner("complete"))[: ring.slot_bits] < beats, inner("valid_2") & covered)
-    cuts = [[inner(f"{name}_1") for name in ("valid", "start", "reach", "passed", "size")]]
+    cuts = [
+        [inner(valid), *(inner(f"{name}_{stage}") for name in ("start", "reach", "passed", "size"))]
+        for valid, stage in (("valid_1", 2), ("read_1", 1))
+    ]
     for valid, word in (("o__valid", "o__payload"), ("skid_full", "skid")):
         cut = cut_layout(ring, 1)(inner(f"cutter.{word}"))
         cuts.append((inner(f"cutter.{valid}"), cut.start, cut.reach, cut.passed, cut.bytes))

@@ -11,7 +11,7 @@ from disc.isa.buffers import Buffer, Geometry
 from disc.numbers.formats import CARRIED_BITS, SCORE_BITS, SHORT_BITS, SHORT_MANTISSA_BITS, SHORT_SHIFTS
 from disc_hw import ports
 from disc_hw.array import layouts
-from disc_hw.parts.pipeline import register, wire
+from disc_hw.parts.pipeline import register
 from disc_hw.parts.ram import read_port, write_port
 
 
@@ -34,8 +34,8 @@ def _lengthened(short: Value) -> Value:
 class Exchange(wiring.Component):
     """Spreads the DMA's words over the lanes, and gathers them. A word covers some of the lanes.
 
-    Latency: none to load; `stored.data` follows by 1 cycle and holds, and so do the `results` that
-    it also makes. Throughput: a word each way each cycle. Back-pressure: none.
+    Latency: none to load; `results` follow a read of `stored` by 1 cycle, and its `data` the
+    `fetch`. Throughput: a word each way each cycle. Back-pressure: none.
     """
 
     loaded: Any
@@ -101,11 +101,13 @@ class Exchange(wiring.Component):
                 m.d.comb += [unload.enable.eq(reading), unload.address.eq(stored.part * half | address)]
             held = register(m, piece, "piece", stored.enable)
             choices = (Cat(unload.data for unload in self.unloads[index::size]) for index in range(size))
-            sums = [wire(m, each.word_select(held, CARRIED_BITS), "stored_sum") for each in choices]
-            shorts = Cat(_shortened(m, each) for each in sums)
-            m.d.comb += stored.data.eq(
-                Mux(register(m, stored.short, "short", stored.enable), shorts, Cat(sums))
+            sums = [
+                register(m, each.word_select(held, CARRIED_BITS), "sum", stored.fetch) for each in choices
+            ]
+            short = register(
+                m, register(m, stored.short, "reads_short", stored.enable), "short", stored.fetch
             )
+            m.d.comb += stored.data.eq(Mux(short, Cat(_shortened(m, each) for each in sums), Cat(sums)))
             m.d.sync += [
                 self.results.eq(reading),
                 self.results_address.eq(address),

@@ -85,7 +85,10 @@ class Counters(wiring.Component):
         m.d.sync += clearing.eq(self.clear)
         lows = self._count_low_bits(m, clearing)
 
-        turn, turns, first_round, waiting = Signal.like(self.asked), Signal(len(lows)), Signal(), Signal()
+        turn = Signal.like(self.asked)
+        turns = Signal(len(lows))  # the same, with a bit for each
+        first_round = Signal()
+        waiting = Signal()
         served = wire(m, waiting & ~clearing & (turn == self.asked), "served")
         m.d.sync += [
             turns.eq(Mux(clearing, 1, turns.rotate_left(1))),

@@ -124,7 +124,9 @@ class Registers(wiring.Component):
 
     def _serve_reads(self, m: Module, contents: dict[Register, Any], second: Any) -> None:
         bus, names = self.bus, counted(self._config)
-        ask, waiting, upper = Signal(), Signal(), Signal(reset_less=True)
+        ask = Signal()
+        waiting = Signal()
+        upper = Signal(reset_less=True)
         asked = Signal(range(len(names)))
         m.d.comb += bus.arready.eq(~bus.rvalid & ~waiting)
         with m.If(bus.rready):

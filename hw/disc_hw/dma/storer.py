@@ -25,7 +25,7 @@ _TAG = data.StructLayout(
 class Storer(wiring.Component):
     """Writes each command's rows from the low bytes of consecutive words of its part of OUT, or from SUMS.
 
-    Latency: 6 cycles from a command to its first request, 9 to its first beat, and 1 from its last
+    Latency: 6 cycles from a command to its first request, 10 to its first beat, and 1 from its last
     response to `done`. Throughput: a request, a word and a beat each cycle. Back-pressure: the bus's.
     """
 
@@ -76,7 +76,7 @@ class Storer(wiring.Component):
             rows.tag.results_part.eq(command.part.results),
             self.out.enable.eq(word.enable & ~word.tag.of_sums),
             self.out.part.eq(word.tag.part),
-            word.data.eq(self.out.data),
+            word.data.eq(register(m, self.out.data, "word", word.fetch)),
             self.moved.eq(meter(m, rows.o, self._config)),
             self.done.eq(writer.done),
         ]
@@ -97,5 +97,7 @@ class Storer(wiring.Component):
         with m.If(sums.enable):
             following = ports.next_sums_word(self._config.geometry, sums.address, word.tag.slots)
             m.d.sync += sums.address.eq(Mux(word.last, 0, following))
-        with m.If(register(m, word.tag.of_sums, "of_sums", word.enable)):
+        of_sums = register(m, word.tag.of_sums, "reads_sums", word.enable)
+        m.d.comb += sums.fetch.eq(word.fetch & of_sums)
+        with m.If(register(m, of_sums, "has_sums", word.fetch)):
             m.d.comb += word.data.eq(sums.data)

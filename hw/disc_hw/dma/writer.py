@@ -21,10 +21,11 @@ _BURSTS_AHEAD = 8  # of their data; enough to cover the data's longer pipeline
 class Writer(wiring.Component):
     """Writes rows at any alignment. It asks `word` for each of their words, of at most `word_bytes`.
 
-    `word.data` follows `word.enable` by a cycle, and holds until the next. Bytes outside the rows
+    A word is read with `word.enable`, and moves on with a later `word.fetch`, at the latest with the next
+    `word.enable`. `word.data` follows that by a cycle, and holds until the next. Bytes outside the rows
     have their strobes off and are zero. `done` pulses after the last response to a command.
 
-    Latency: 2 cycles from a row to its request, 5 to its first beat. Throughput: a request, a word
+    Latency: 2 cycles from a row to its request, 6 to its first beat. Throughput: a request, a word
     and a beat each cycle. Back-pressure: any channel may stall; data does not wait for `awready`.
     """
 
@@ -39,6 +40,7 @@ class Writer(wiring.Component):
         self._ring = BeatRing(config.bus_bytes, word_bytes)
         word = {
             "enable": Out(1),
+            "fetch": Out(1),
             "last": Out(1),
             "tag": Out(tag),
             "data": In(8 * word_bytes),
@@ -103,9 +105,10 @@ class Writer(wiring.Component):
         advance = Signal()
         place = Signal()
         with m.If(advance):
-            valid = delay(m, cuts.valid, 2, "valid", reset=True)
-            reach, passed = (delay(m, cut[name], 2, name) for name in ("reach", "passed"))
-            start, size = delay(m, cut.start, 1, "start"), delay(m, cut.bytes, 1, "size")
+            read = delay(m, cuts.valid, 1, "read", reset=True)
+            valid = delay(m, read, 2, "valid", reset=True)
+            reach, passed = (delay(m, cut[name], 3, name) for name in ("reach", "passed"))
+            start, size = delay(m, cut.start, 2, "start"), delay(m, cut.bytes, 2, "size")
         coarse, fine = ring.turns(start)
         lane, padded = (
             start[: ring.lane_bits],
@@ -127,6 +130,7 @@ class Writer(wiring.Component):
             advance.eq(place | ~valid),
             cuts.ready.eq(advance),
             self.word.enable.eq(cuts.valid & advance),
+            self.word.fetch.eq(read & advance),
             self.word.last.eq(cut.last),
             self.word.tag.eq(cut.tag),
         ]

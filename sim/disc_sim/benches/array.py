@@ -168,7 +168,10 @@ class _Bench:
         if step.stored is not None:
             size, bits = geometry.lanes_in_word(CARRIED_BITS), SHORT_BITS if step.short else CARRIED_BITS
             self._dut.stored_sums__results_part.value, self._dut.stored_sums__short.value = part, step.short
+            self._dut.stored_sums__fetch.value = 1
             words = await self._read("stored_sums", parts[Buffer.SUMS], range(step.stored.size // size))
+            await self._edge
+            words = [*words[1:], int(self._dut.stored_sums__data.value)]  # the fetch takes a cycle more
             np.testing.assert_array_equal(
                 from_words(words, bits, size).ravel(), step.stored.ravel() % 2**bits, what
             )

@@ -7,7 +7,7 @@
     ...
     got = from_words(out.take(part=0), 16, vector_width)
 
-`serve_reads` also fits `ports.block_state_read`.
+`serve_reads` also fits `ports.block_state_read` and `ports.sums_read`.
 """
 
 import random
@@ -71,11 +71,16 @@ class BufferModel:
     async def _serve(self, name: str) -> None:
         enable, data, place = self._port(name)
         edge, noise = RisingEdge(self._dut.clk), random.Random(name)
+        fetch, waiting = getattr(self._dut, f"{name}__fetch", None), 0
         while True:
             await edge
+            if fetch is not None and fetch.value:
+                data.value = waiting
             if enable.value:
                 word = self.words.get(tuple(int(field.value) for field in place))
-                data.value = noise.getrandbits(len(data)) if word is None else word
+                waiting = noise.getrandbits(len(data)) if word is None else word
+                if fetch is None:
+                    data.value = waiting
 
     async def _record(self, name: str) -> None:
         enable, data, place = self._port(name)

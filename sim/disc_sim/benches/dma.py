@@ -85,9 +85,9 @@ async def leaves_no_bubble_between_rows_or_commands(dut: Any, row_bytes: int) ->
         began, beats_before = cycle(), len(bench.transfers[channel])
         await run(transfers)
         assert len(bench.transfers[channel]) - beats_before == sum(beats)
-        # A burst is in flight for its beats and 5 cycles more, which two at a time cannot hide.
-        wait = (5 + max(beats)) / bench.config.bursts
-        latency = 16 + min(words, max(beats))
+        # A burst is in flight for its beats and 6 cycles more, which two at a time cannot hide.
+        wait = (6 + max(beats)) / bench.config.bursts
+        latency = 17 + min(words, max(beats))
         assert cycle() - began <= sum(max(words, each, wait) for each in beats) + latency, instruction.name
 
 
@@ -102,7 +102,7 @@ async def has_the_stated_latency(dut: Any) -> None:
         bench.store([Transfer(isa.STORE_REALS, 1, STORES_START, 0, 4)]),
     )
     taken = bench.sources["load__command"].cycles[0]
-    assert [seen[name][0] - taken for name in ("ar", "aw", "w")] == [6, 6, 9]
+    assert [seen[name][0] - taken for name in ("ar", "aw", "w")] == [6, 6, 10]
     assert [done["load"].cycles[0] - seen["r"][0], done["store"].cycles[0] - seen["b"][0]] == [4, 1]
 
 
