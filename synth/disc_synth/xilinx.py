@@ -13,6 +13,7 @@ from disc_synth.tools import find_tool, run_yosys
 from disc_synth.units import UNITS
 
 _OPTIONS = {"xcup": "-family xcup -uram", "xc7": "-family xc7"}
+_BLOCK_RAM_WORDS = 1024
 _CELLS = {
     "flip_flops": r"FD[CPRS]E",
     "block_rams_36k": r"RAMB36E\d",
@@ -34,10 +35,19 @@ _LUTS_IN_RAM = {
 
 
 def commands(family: str, top: str) -> list[str]:
-    """Yosys packs a DSP's own adder and registers only for the DSP48E1, of which a DSP48E2 has all."""
-    stages = {":map_dsp": family, "map_dsp:coarse": "xc7", "coarse:": family}
-    runs = (f"synth_xilinx {_OPTIONS[part]} -noiopad -top {top} -run {run}" for run, part in stages.items())
-    return [*runs, "tee -o cells.json stat -json"]
+    def run(part: str, steps: str) -> str:
+        return f"synth_xilinx {_OPTIONS[part]} -noiopad -top {top} -run {steps}"
+
+    return [
+        run(family, ":map_dsp"),
+        # Yosys packs a DSP's own adder and registers only for the DSP48E1, of which a DSP48E2 has all.
+        run("xc7", "map_dsp:coarse"),
+        run(family, "coarse:map_memory"),
+        # By itself it would take an UltraRAM only in place of four block RAMs, which are the scarcer.
+        *[f'setattr -set ram_style "ultra" t:$mem_v2 r:SIZE>{_BLOCK_RAM_WORDS} %i'] * (family == "xcup"),
+        run(family, "map_memory:"),
+        "tee -o cells.json stat -json",
+    ]
 
 
 def count_resources(config: Config, folder: Path, family: str = "xcup") -> dict[str, Any]:

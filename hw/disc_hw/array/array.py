@@ -117,6 +117,7 @@ class Array(wiring.Component):
             m.d.comb += [
                 lane.mode.eq(mode),
                 lane.pop.eq(reducer.pop),
+                lane.more.eq(reducer.more),
                 reducer.partials[index].eq(lane.partial),
             ]
             wiring.connect(m, lane.sums, results.lane_sums[index])
@@ -194,7 +195,8 @@ class Array(wiring.Component):
             sums.pop.eq(self._reducer.pop),
             self._reducer.shared_sums.eq(sums.sums),
         ]
-        pairs, operand = dispatched(m, dispatcher, mode, push, job, query)
+        pairs = dispatched(m, dispatcher, mode, push, job, query)
+        operand = wire(m, Mux(mode.sparse, dispatcher.operand, query), "taken_operand")
         for lane, pair, shares in zip(lanes, pairs, sums.products, strict=True):
             m.d.comb += [lane.pair.eq(pair), lane.operand.eq(operand)]
             m.d.comb += [share.eq(product) for share, product in zip(shares, lane.products, strict=True)]

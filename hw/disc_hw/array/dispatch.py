@@ -45,9 +45,9 @@ class Dispatcher(wiring.Component):
     slot's, or if `packed`, its lane's next one since the first row's job. A `tail` job's pair takes all the
     kept keys of a word. A job's `query` follows it by QUERY_LATENCY, and so does a pair's `operand`.
 
-    Latency: 2 cycles from `push` to the first pair. Throughput: a pair each cycle, also across
-    jobs; an empty mask takes one. Between a score's pair and a mix's lie at least TURNAROUND idle
-    cycles. Back-pressure: none; at most `slack` jobs may be waiting.
+    Latency: 2 cycles from `push` to the first pair. Throughput: a pair each cycle, also across jobs; an
+    empty mask takes one, and a mix's job at least `Geometry.shortest_mix`. Between a score's pair and a
+    mix's lie at least TURNAROUND idle cycles. Back-pressure: none; at most `slack` jobs may be waiting.
     """
 
     TURNAROUND = 4
@@ -95,6 +95,7 @@ class Dispatcher(wiring.Component):
         mixed = Signal()
         turning = wire(m, fresh & (job.place.mix != mixed) & recent.any(), "turning")
         issuing = wire(m, active & ~turning, "issuing")
+        more = wire(m, more | self._too_short(m, job, fresh), "goes_on")
         continues = turning | active & more
 
         m.d.comb += [
@@ -129,6 +130,14 @@ class Dispatcher(wiring.Component):
             )
         return m
 
+    def _too_short(self, m: Module, job: Any, fresh: Signal) -> Any:
+        """Whether a mix's job must go on after this cycle, with pairs that are not kept."""
+        if (least := self._geometry.shortest_mix) == 1:
+            return 0
+        left = Signal(range(least - 1), name="cycles_left", reset_less=True)
+        m.d.sync += left.eq(Mux(fresh, least - 2, left - left.any()))
+        return job.place.mix & (fresh | left.any())
+
     def _offset(self, m: Module, job: Any, pair: Any, fresh: Signal, slot: Signal) -> Any:
         """Of a pair's accumulator from its job's."""
         if not self._geometry.sar:
@@ -156,10 +165,8 @@ class Dispatcher(wiring.Component):
             ]
 
 
-def dispatched(
-    m: Module, dispatcher: Dispatcher, mode: Any, push: Any, job: Any, operand: Any
-) -> tuple[list[Any], Any]:
-    """The pairs and their operand. A job of `matmul` or `sliced` passes by the dispatcher, as one pair."""
+def dispatched(m: Module, dispatcher: Dispatcher, mode: Any, push: Any, job: Any, operand: Any) -> list[Any]:
+    """The pairs. A job of `matmul` or `sliced` passes by the dispatcher, as one pair."""
     m.d.comb += [
         dispatcher.push.eq(push & mode.sparse),
         dispatcher.job.eq(job),
@@ -168,5 +175,4 @@ def dispatched(
     ]
     plain: Any = Signal.like(dispatcher.pairs[0], name="plain")
     m.d.comb += [plain.kept.eq(push), plain.place.eq(job.place), plain.place.mix.eq(0)]
-    pairs = [plain.shape()(wire(m, Mux(mode.sparse, pair, plain), "pair")) for pair in dispatcher.pairs]
-    return pairs, operand.shape()(wire(m, Mux(mode.sparse, dispatcher.operand, operand), "taken_operand"))
+    return [plain.shape()(wire(m, Mux(mode.sparse, pair, plain), "pair")) for pair in dispatcher.pairs]

@@ -13,13 +13,12 @@ from disc_hw.array import layouts
 from disc_hw.array.accumulators import Accumulators
 from disc_hw.array.dispatch import Dispatcher, dispatched
 from disc_hw.array.multipliers import Multipliers
+from disc_hw.array.partials import PartialQueue
 from disc_hw.array.planes import Runs
-from disc_hw.array.reducer import piece_width
 from disc_hw.array.softmax import TOP, Exponential, ScoreRounder
 from disc_hw.array.tails import Tails
 from disc_hw.parts.pipeline import delay
 from disc_hw.parts.ram import PartedRam, read_port, write_port
-from disc_hw.parts.ring import Ring
 from disc_hw.parts.trees import tree
 from disc_hw.ports import operand_layout
 
@@ -68,6 +67,7 @@ class Lane(wiring.Component):
     sums: Any
     scores: Any
     pop: Signal
+    more: Signal
     partial: Any
     multiplied: Signal
     narrow: Signal
@@ -112,7 +112,8 @@ class Lane(wiring.Component):
                 "scores": Out(write_port(layouts.SCORE, results)),
                 "ends": Out(1),  # a job, whose partial can be popped from the next cycle
                 "pop": In(1),
-                "partial": Out(layouts.partial_layout(geometry)),
+                "more": In(1),
+                "partial": Out(layouts.partial_layout(geometry, geometry.piece_width)),
                 "multiplied": Out(1),
                 "narrow": Out(1),
                 "absent": Out(range(geometry.width // formats.GROUP)),  # groups of a tail's word without keys
@@ -126,7 +127,7 @@ class Lane(wiring.Component):
         # Steady long before it is used, so each lane may keep a copy near its loads.
         self._mode = delay(m, self.mode, 1, "mode", reset=True)
         geometry, mode = self._geometry, self._mode
-        issued, operand = self._issue(m)
+        issued, query = self._issue(m)
 
         stages = [Signal.like(issued, name="pair_0")]
         led = delay(m, issued, _MIX_LEAD, "lead", reset=True)
@@ -139,18 +140,21 @@ class Lane(wiring.Component):
         m.submodules.rounder = rounder = ScoreRounder()
         m.submodules.exponential = exponential = Exponential(geometry)
         initial = self._weigh_groups(m, stages, multipliers, exponential.probability)
-        octave = Value.cast(operand)[formats.SCORE_FRACTION_BITS : TOP.width]
+        octave = Value.cast(query)[formats.SCORE_FRACTION_BITS : TOP.width]
         m.d.comb += [
             multipliers.mix.eq(stages[_MULTIPLY].place.mix),
             multipliers.sliced.eq(mode.sliced),
             multipliers.follows.eq(stages[_MULTIPLY].place.mix & ~stages[_MULTIPLY].end),
             multipliers.weights.eq(self._read_bank(m, stages[0])),
-            multipliers.operand.eq(operand),
+            multipliers.operand.eq(self.operand),
             rounder.sum.eq(self._accumulate(m, issued, stages[_ACCUMULATE - 1], multipliers, initial)),
             rounder.shift.eq(mode.shift),
             exponential.score.eq(rounder.score),
             exponential.top.eq(delay(m, octave, _MIX_LEAD - _MULTIPLY, "top") << formats.SCORE_FRACTION_BITS),
         ]
+
+        if not geometry.lockstep:
+            m.d.comb += [multipliers.queued.eq(mode.sparse), multipliers.query.eq(query)]
 
         multiplied, summed, scored = stages[_MULTIPLY], stages[_SUMMED], stages[_SCORED]
         m.d.comb += [
@@ -213,12 +217,12 @@ class Lane(wiring.Component):
         return tails.initial
 
     def _issue(self, m: Module) -> tuple[Any, Any]:
-        """The pair, and a cycle later its operand."""
+        """The pair, and a cycle later its query."""
         if self._geometry.lockstep:
             return delay(m, self.pair, 1, "issued", reset=True), self.operand
         m.submodules.dispatcher = dispatcher = Dispatcher(self._geometry)
-        [pair], operand = dispatched(m, dispatcher, self._mode, self.push, self.job, self.operand)
-        return delay(m, pair, 1, "issued", reset=True), operand
+        [pair] = dispatched(m, dispatcher, self._mode, self.push, self.job, self.operand)
+        return delay(m, pair, 1, "issued", reset=True), dispatcher.operand
 
     def _accumulate(
         self, m: Module, issued: Any, reading: Any, multipliers: Multipliers, initial: Any
@@ -263,10 +267,7 @@ class Lane(wiring.Component):
         self, m: Module, stages: list[Any], multipliers: Multipliers, score: Signal, probability: Any
     ) -> None:
         geometry = self._geometry
-        partials = Ring(
-            layouts.partial_layout(geometry), geometry.slack, piece_width(geometry) < geometry.width
-        )
-        m.submodules.partials = partials
+        m.submodules.partials = partials = PartialQueue(geometry)
 
         scored = stages[_SCORED]
         peak = Signal(layouts.SCORE, reset_less=True)
@@ -288,7 +289,9 @@ class Lane(wiring.Component):
             partials.push.eq(scored_all | (stages[_MIXED].place.mix & stages[_MIXED].end)),
             partials.pushed.peak.eq(peak),
             partials.pushed.total.eq(total),
+            partials.mixed.eq(~scored_all),
             partials.pop.eq(self.pop),
+            partials.more.eq(self.more),
             self.ends.eq(partials.push),
             self.partial.eq(partials.popped),
         ]

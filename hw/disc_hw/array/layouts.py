@@ -126,7 +126,7 @@ def reduced_layout(geometry: Geometry, elements: int) -> data.ArrayLayout:
     return data.ArrayLayout(signed(geometry.partial_bits + exact_log2(geometry.lanes)), elements)
 
 
-def partial_layout(geometry: Geometry) -> data.StructLayout:
+def partial_layout(geometry: Geometry, elements: int) -> data.StructLayout:
     """One lane's share of a job's result. In lockstep, the lanes keep no sums of their own."""
-    sums = {} if geometry.lockstep else {"sums": data.ArrayLayout(share_shape(geometry), geometry.width)}
+    sums = {} if geometry.lockstep else {"sums": data.ArrayLayout(share_shape(geometry), elements)}
     return data.StructLayout({**sums, "peak": SCORE, "total": formats.BLOCK_TOTAL_BITS})

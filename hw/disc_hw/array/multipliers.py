@@ -29,6 +29,7 @@ class _Group(NamedTuple):
 class Multipliers(wiring.Component):
     """`weights` times `operand`, summed into `dot`; or, with `mix`, times `probabilities`, into `sums`.
 
+    If `queued`, `query` stands for `operand`. The choice is made here, where it shares a LUT with the next.
     Each group has a probability, a bit of `kept`, and a term in `terms`, which precede `dot` by a cycle.
     `dot` is zero unless it is `wanted` in that cycle.
     Each multiplier has an accumulator. `sums` are those with the word's products added, where it is kept;
@@ -52,6 +53,8 @@ class Multipliers(wiring.Component):
     wanted: Signal
     weights: Any
     operand: Any
+    queued: Signal
+    query: Any
     slices: Any
     probabilities: Any
     terms: Any
@@ -68,6 +71,11 @@ class Multipliers(wiring.Component):
                 "kept": In(groups),
                 "weights": In(operand_layout(geometry.width)),
                 "operand": In(operand_layout(geometry.width)),
+                **(
+                    {}
+                    if geometry.lockstep
+                    else {"queued": In(1), "query": In(operand_layout(geometry.width))}
+                ),
                 "slices": In(layouts.slices_layout(geometry)),
                 "probabilities": In(layouts.probability_layout(geometry)).array(groups),
                 "terms": Out(layouts.TAIL_SUM).array(groups),
@@ -81,6 +89,9 @@ class Multipliers(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         geometry, terms = self._geometry, []
+        self._operand = self.operand
+        if not geometry.lockstep:
+            self._operand = self.operand.shape()(wire(m, Mux(self.queued, self.query, self.operand), "taken"))
         self._follows = delay(m, self.follows, self.SUMS_LATENCY, "follows")
         self._slices = register(m, self.slices, "slices", self.sliced if geometry.dsp else None)
         self._mixing = register(m, self.mix, "mix_1")
@@ -89,7 +100,7 @@ class Multipliers(wiring.Component):
             weights = [register(m, Mux(kept, each, 0), "weight") for each in self.weights[number].values]
             multiply = self._in_dsps if geometry.dsp else self._in_planes
             group = multiply(m, number, weights, self.mix & kept, probability)
-            exponent = self.operand[number].exponent
+            exponent = self._operand[number].exponent
             if not geometry.dsp:
                 exponent = Mux(self.mix, probability.shift, exponent)
             exponent = Mux(kept, exponent + self.weights[number].exponent, 0)[:GROUP_EXPONENT_BITS]
@@ -117,7 +128,7 @@ class Multipliers(wiring.Component):
         shifted = probability.value << self.weights[number].exponent[: VALUE_LIMIT.bit_length()]
         scaled = wire(m, Mux(mixes, shifted, 0), f"scaled_{number}")
         totals = []
-        for value, weight in zip(self.operand[number].values, weights, strict=True):
+        for value, weight in zip(self._operand[number].values, weights, strict=True):
             factor = Cat(scaled[:8], Mux(self.mix, scaled[8:], value.as_unsigned())).as_signed()
             total = Signal(signed(max(self.sums[0].shape().width, 24)), name="total", reset_less=True)
             product = register(m, factor, "factor") * weight
@@ -134,7 +145,7 @@ class Multipliers(wiring.Component):
         slicing, digits = self._geometry.slicing, []
         byte = wire(m, Mux(mixes, probability.value, 0), f"probability_{number}")
         short = register(m, byte[-1], f"short_{number}")
-        for index, value in enumerate(self.operand[number].values, GROUP * number):
+        for index, value in enumerate(self._operand[number].values, GROUP * number):
             factor = register(m, Mux(self.mix, byte, value.as_unsigned()), "factor")
             slices = (self._slices.below[index], self._slices.joins) if slicing else ()
             digits.append(planes.digits(m, factor, *slices))

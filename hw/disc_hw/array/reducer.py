@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from amaranth import Array, Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -22,13 +22,8 @@ from disc_hw.parts.trees import larger, summed, tree
 _FAN_IN = 4  # values combined between two registers
 
 
-def piece_width(geometry: Geometry) -> int:
-    """Elements of P·V reduced in a cycle: what divides both a lane's word and one of RESULTS."""
-    return math.gcd(geometry.width, geometry.result_width)
-
-
 def sums_port(geometry: Geometry) -> wiring.Signature:
-    size = piece_width(geometry)
+    size = geometry.piece_width
     return write_port(layouts.reduced_layout(geometry, size), geometry.tile // size)
 
 
@@ -81,7 +76,7 @@ class Reducer(wiring.Component):
     counts the rows whose peaks the latest score has written, and is all ones once it has `finished`.
 
     Latency: `latency` cycles from `pop` to the last write. Throughput: a job each cycle for `score`,
-    and each width / piece_width cycles for `mix`. Back-pressure: waits for the slowest lane.
+    and each `Geometry.pieces` cycles for `mix`. Back-pressure: waits for the slowest lane.
     """
 
     command: Any
@@ -93,6 +88,7 @@ class Reducer(wiring.Component):
     part: Signal
     ended: Signal
     pop: Signal
+    more: Signal
     partials: Any
     shared_sums: Any
     peaks: Any
@@ -101,7 +97,7 @@ class Reducer(wiring.Component):
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
-        self._pieces = geometry.width // piece_width(geometry)
+        self._pieces = geometry.pieces
         self._levels = levels(geometry)
         self.latency = self._pieces + self._levels
         super().__init__(
@@ -115,7 +111,8 @@ class Reducer(wiring.Component):
                 "part": Out(1),  # of RESULTS, for `totals` and `sums`
                 "ended": In(geometry.lanes),  # the lanes that queue a partial
                 "pop": Out(1),
-                "partials": In(layouts.partial_layout(geometry)).array(geometry.lanes),
+                "more": Out(1),  # pieces of the job that was popped
+                "partials": In(layouts.partial_layout(geometry, geometry.piece_width)).array(geometry.lanes),
                 "shared_sums": In(layouts.reduced_layout(geometry, geometry.width * geometry.lockstep)),
                 "peaks": Out(write_port(layouts.SCORE, geometry.tile_rows)),
                 "totals": Out(write_port(formats.BLOCK_TOTAL_BITS, geometry.tile_rows)),
@@ -133,7 +130,7 @@ class Reducer(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        pieces, size = self._pieces, piece_width(self._geometry)
+        pieces, size = self._pieces, self._geometry.piece_width
         command: Any = Signal.like(self.command, reset_less=True)
         mix = Signal()
         active = Signal()
@@ -153,7 +150,7 @@ class Reducer(wiring.Component):
         paired = wire(m, has_tail & Mux(mix, last_chunk, chunk == 0), "paired")
         tail = wire(m, paired & (second == mix), "tail")
         finishing = wire(m, valid & ~more_pieces & (~paired | second) & last_row & last_chunk, "finishing")
-        m.d.comb += self.pop.eq(self._available(m) & ~more_pieces)
+        m.d.comb += [self.pop.eq(self._available(m) & ~more_pieces), self.more.eq(more_pieces)]
         m.d.sync += valid.eq(self.pop | more_pieces)
         with m.If(more_pieces):
             m.d.sync += piece.eq(piece + 1)
@@ -185,10 +182,6 @@ class Reducer(wiring.Component):
         def later(value: Any, name: str) -> Any:
             return delay(m, value, self._levels, name, reset=True)
 
-        def in_piece(word: Any, piece: Any, element: int) -> Any:
-            choices = [word[first + element] for first in range(0, pieces * size, size)]
-            return Value.cast(Array(choices)[piece]) if pieces > 1 else choices[0]
-
         mixing = Signal()
         m.d.comb += mixing.eq(valid & mix)
         if not self._geometry.lockstep:
@@ -198,12 +191,13 @@ class Reducer(wiring.Component):
                 adder: Any = Copy("disc_sum_of_lanes", definition)
                 m.submodules[f"sum_{element}"] = adder
                 m.d.comb += adder.enable.eq(mixing)
-                for share, word in zip(adder.shares, words, strict=True):
-                    m.d.comb += share.eq(in_piece(word, piece, element))
+                m.d.comb += [share.eq(word[element]) for share, word in zip(adder.shares, words, strict=True)]
                 sums.append(adder.total)
         else:
-            reduced_piece = later(piece, "piece")
-            sums = [in_piece(self.shared_sums, reduced_piece, n) for n in range(size)]
+            chosen: Any = Signal.like(self.sums.data, name="shared_piece")
+            bits = len(Value.cast(chosen))
+            m.d.comb += chosen.eq(Value.cast(self.shared_sums).word_select(later(piece, "piece"), bits))
+            sums = list(chosen)
         m.d.comb += [port.eq(each) for port, each in zip(self.sums.data, sums, strict=True)]
 
         scored, mixed = later(valid & ~mix & last_chunk & ~tail, "scored"), later(mixing, "mixed")

@@ -11,7 +11,7 @@ from disc.isa.buffers import Buffer, Geometry
 from disc.numbers import formats
 from disc_hw import ports
 from disc_hw.array import layouts
-from disc_hw.array.reducer import piece_width, sums_port
+from disc_hw.array.reducer import sums_port
 from disc_hw.parts.library import Copy
 from disc_hw.parts.pipeline import delay, register
 from disc_hw.parts.ram import PartedRam, read_port, write_port
@@ -107,13 +107,13 @@ class Results(wiring.Component):
             m.submodules[f"column_{index}"] = column
             own, score = self.lane_sums[index % geometry.lanes], self.lane_scores[index % geometry.lanes]
             summed, sum_address = locate(own, geometry.lanes, index, self.part)
-            mixed, mix_address = locate(self.mixed, piece_width(geometry), index, self.mixed_part)
+            mixed, mix_address = locate(self.mixed, geometry.piece_width, index, self.mixed_part)
             scored, score_address = locate(score, geometry.lanes, index, self.part)
             read, read_address = locate(self.read, geometry.vector_width, index, self.read.part)
             m.d.comb += [
                 column.sums.enable.eq(summed | mixed),
                 column.sums.address.eq(Mux(mixed, mix_address, sum_address)),
-                column.sums.data.eq(Mux(mixed, self.mixed.data[index % piece_width(geometry)], own.data)),
+                column.sums.data.eq(Mux(mixed, self.mixed.data[index % geometry.piece_width], own.data)),
                 column.scores.enable.eq(scored & self.export),
                 column.scores.address.eq(score_address),
                 column.scores.data.eq(score.data),

@@ -3,7 +3,7 @@
 from operator import or_
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -58,7 +58,9 @@ class Tails(wiring.Component):
             m.d.comb += [
                 ram.write.enable.eq(noting | scoring.kept & scoring.place.tail & scoring.tail_keys[key]),
                 ram.write.address.eq(Mux(noting, mixed.tail_word, scoring.tail_word)),
-                ram.write.data.eq(Mux(noting, probability, term)),
+                ram.write.data.eq(
+                    Cat(Mux(noting, probability, term[: len(probability)]), term[len(probability) :])
+                ),
                 ram.read.enable.eq(starting & scoring.tail_keys[key] | mixing.kept & mixing.place.tail),
                 ram.read.address.eq(Mux(starting, scoring.tail_word, mixing.tail_word)),
                 own.eq(

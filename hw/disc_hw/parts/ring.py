@@ -15,9 +15,8 @@ class Ring(wiring.Component):
     """A first-in, first-out queue in one RAM. `depth` is a power of two.
 
     Latency: `any` rises 1 cycle after `push`; `popped` follows `pop` by 1 cycle and holds until the
-    next, unless `holds` is off, which keeps `pop` from the wide register.
-    Throughput: a push and a pop each cycle. Back-pressure: none; never push when `depth`
-    items wait, nor pop unless `any`.
+    next. Throughput: a push and a pop each cycle.
+    Back-pressure: none; never push when `depth` items wait, nor pop unless `any`.
     """
 
     push: Signal
@@ -26,8 +25,7 @@ class Ring(wiring.Component):
     pop: Signal
     popped: Any
 
-    def __init__(self, shape: ShapeLike, depth: int, holds: bool = True) -> None:
-        self._holds = holds
+    def __init__(self, shape: ShapeLike, depth: int) -> None:
         self._shape = shape
         self._depth = depth
         super().__init__(
@@ -48,7 +46,7 @@ class Ring(wiring.Component):
             ram.write.enable.eq(self.push),
             ram.write.address.eq(tail[:bits]),
             ram.write.data.eq(self.pushed),
-            ram.read.enable.eq(self.pop if self._holds else self.any),
+            ram.read.enable.eq(self.pop),
             ram.read.address.eq(head[:bits]),
             self.popped.eq(ram.read.data),
         ]

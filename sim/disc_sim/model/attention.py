@@ -171,7 +171,7 @@ class AttentionCosts:
         """In lockstep, one of them takes each slot that any lane keeps."""
         if not self._geometry.lockstep:
             return self._by_lane(bits)
-        words = self._in_words(bits).any(2, keepdims=True)
+        words = self._in_words(bits).max(2, keepdims=True)
         return words.sum((0, 1), np.int64), words.any(1).sum(0, np.int64)
 
     def _in_words(self, bits: NDArray[Any]) -> NDArray[Any]:

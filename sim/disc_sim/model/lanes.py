@@ -78,7 +78,7 @@ def sweep(
             known = before.row_pops[:, earlier] + latencies.pop_to_maximum(geometry)
             maxima = dict(zip(firsts.tolist(), known, strict=False))
 
-    costs, to_pop = job_cycles(jobs), latencies.end_to_pop(mixing)
+    costs, to_pop = job_cycles(geometry, jobs, mixing), latencies.end_to_pop(mixing)
     own_pop_cycles = latencies.pop_cycles(geometry, mixing)
     for job, cost in enumerate(costs):
         issue = np.maximum(issue, pops[-slack]) + 1  # a pop makes room for another job
@@ -89,7 +89,7 @@ def sweep(
         pop_cycles = own_pop_cycles
 
     done = pops[-1] + latencies.pop_to_done(geometry, mixing)
-    spells = (ends[1:] - jobs, ends[1:])
+    spells = (ends[1:] - costs, ends[1:] - costs + jobs)
     working = _covered(*(np.maximum(each - busy_until[:, None], 0) for each in spells))
     recent, own = np.array(pops[-slack:]), np.array(pops[-len(jobs) :])
     return Sweep(

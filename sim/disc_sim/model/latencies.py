@@ -9,7 +9,7 @@ from disc_hw.array import Array
 from disc_hw.array.dispatch import Dispatcher
 from disc_hw.array.feeder import Feeder
 from disc_hw.array.lane import Lane
-from disc_hw.array.reducer import levels, piece_width
+from disc_hw.array.reducer import levels
 from disc_hw.array.results import Results
 from disc_hw.control import Supervisor
 from disc_hw.vector.control import last_stages
@@ -56,7 +56,7 @@ def end_to_pop(mixing: bool) -> int:
 
 
 def pop_cycles(geometry: Geometry, mixing: bool) -> int:
-    return geometry.width // piece_width(geometry) if mixing else 1
+    return geometry.pieces if mixing else 1
 
 
 def pop_to_maximum(geometry: Geometry) -> int:

@@ -13,7 +13,6 @@ from disc.isa.buffers import PLANES, PRODUCT_BITS, Buffer, Geometry
 from disc.isa.words import word_bytes
 from disc.numbers.formats import CARRIED_BITS, GROUP, REAL_BITS, SHORT_BITS, SHORT_SHIFTS, SUM_BITS
 from disc_hw.array.layouts import TAIL_SUM
-from disc_hw.array.reducer import piece_width
 from disc_hw.control.counters import counted
 from disc_hw.dma.cutter import BeatRing
 from disc_hw.fabric.scratchpad import bank_count
@@ -66,7 +65,7 @@ def _lane(geometry: Geometry) -> Parts:
 
 def _array(geometry: Geometry) -> Parts:
     """Without the lanes."""
-    lanes, piece = geometry.lanes, piece_width(geometry)
+    lanes, piece = geometry.lanes, geometry.piece_width
     reducer = Parts(lanes - 1, lanes * (geometry.width / piece - 1), lanes / 3) * (
         piece * (geometry.partial_bits + 2) + 40
     )

@@ -135,6 +135,20 @@ class Geometry:
         return max(self.lanes, self.vector_width)
 
     @property
+    def piece_width(self) -> int:
+        """Elements of P·V reduced in a cycle: what divides both a lane's word and one of RESULTS."""
+        return math.gcd(self.width, self.result_width)
+
+    @property
+    def pieces(self) -> int:
+        return self.width // self.piece_width
+
+    @property
+    def shortest_mix(self) -> int:
+        """The cycles in which a lane queues a job's sums."""
+        return 1 if self.lockstep else self.pieces
+
+    @property
     def tile_rows(self) -> int:
         square = 1 << (self.tile.bit_length() - 2) // 2
         return min(square, self.tile // self.result_width, MAX_TILE_ROWS)

@@ -49,9 +49,9 @@ def matmul_cycles(rows: _Rows, slots: int, chunks: int) -> _Rows:
     return rows * slots * chunks
 
 
-def job_cycles(kept: Integers) -> Integers:
+def job_cycles(geometry: Geometry, kept: Integers, mixing: bool) -> Integers:
     """Of `score` and `mix`: a lane's cycles for one word of a query, by its kept pairs, even if none."""
-    return np.maximum(kept, 1)
+    return np.maximum(kept, geometry.shortest_mix if mixing else 1)
 
 
 def set_cycles(gathering: int, slots: int) -> int:
