@@ -58,11 +58,11 @@ class Accounts(wiring.Component):
         m.d.sync += count.eq(tree(list(self.multiplied)))
         narrow = register(m, tree(list(self.multiplied & self.narrow)), "narrow_lanes")
         spare = register(m, Mux(self.ragged, self.spare_lanes, 0)[: len(count)], "spare_1")
-        planes = delay(m, self.planes, 3, "planes")
+        planes = delay(m, self.planes, 3, "planes") if self._geometry.slicing else PLANES
 
         trimmed = register(m, Mux(narrow.any(), narrow - spare, 0)[: len(count)], "trimmed_lanes")
         busy, spare = delay(m, count, 1, "busy", reset=True), register(m, spare, "spare_2")
-        absent = delay(m, tree(list(self.absent)), 2, "absent_groups")
+        absent = register(m, tree([register(m, each, "absent") for each in self.absent]), "absent_groups")
 
         made = Signal(range(lanes * width + 1))
         zeros = Signal(range(lanes * width + 1))

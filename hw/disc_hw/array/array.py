@@ -151,8 +151,12 @@ class Array(wiring.Component):
             m.d.comb += [push.eq(source.push), ragged.eq(source.ragged), place.eq(source.place)]
             if source is feeder or not self._geometry.dsp:
                 m.d.comb += operand.eq(source.operand)
-            wiring.connect(m, source.operands, wiring.flipped(self.operands))
+            m.d.comb += [
+                getattr(self.operands, name).eq(getattr(source.operands, name))
+                for name in ("enable", "part", "address")
+            ]
 
+        m.d.comb += [source.operands.data.eq(self.operands.data) for source in (feeder, slicer) if source]
         take_from(feeder)
         if slicer:
             m.submodules.slicer = slicer
@@ -196,7 +200,8 @@ class Array(wiring.Component):
             self._reducer.shared_sums.eq(sums.sums),
         ]
         pairs = dispatched(m, dispatcher, mode, push, job, query)
-        operand = wire(m, Mux(mode.sparse, dispatcher.operand, query), "taken_operand")
+        queued = register(m, mode.sparse, "queued")  # a copy for so many loads
+        operand = wire(m, Mux(queued, dispatcher.operand, query), "taken_operand")
         for lane, pair, shares in zip(lanes, pairs, sums.products, strict=True):
             m.d.comb += [lane.pair.eq(pair), lane.operand.eq(operand)]
             m.d.comb += [share.eq(product) for share, product in zip(shares, lane.products, strict=True)]

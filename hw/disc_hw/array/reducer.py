@@ -17,7 +17,7 @@ from disc_hw.array import layouts
 from disc_hw.parts.library import Copy
 from disc_hw.parts.pipeline import delay, register, wire
 from disc_hw.parts.ram import write_port
-from disc_hw.parts.trees import larger, summed, tree
+from disc_hw.parts.trees import carry_saved, larger, summed, tree
 
 _FAN_IN = 4  # values combined between two registers
 
@@ -58,13 +58,21 @@ class SumOfLanes(wiring.Component):
     total: Signal
 
     def __init__(self, geometry: Geometry) -> None:
-        self._add = partial(summed, dsp=geometry.dsp)
+        self._geometry = geometry
         share, total = layouts.share_shape(geometry), layouts.reduced_layout(geometry, 1).elem_shape
         super().__init__({"enable": In(1), "shares": In(share).array(geometry.lanes), "total": Out(total)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.d.comb += self.total.eq(across_lanes(m, list(self.shares), "sum", self.enable, self._add))
+        geometry, shares = self._geometry, list(self.shares)
+        add = partial(summed, dsp=geometry.dsp)
+        if geometry.dsp or not geometry.lockstep or levels(geometry) == 1:
+            m.d.comb += self.total.eq(across_lanes(m, shares, "sum", self.enable, add))
+            return m
+        # These shares have passed a shifter in the same cycle, so the first level leaves out its carries.
+        sets = (shares[first : first + _FAN_IN] for first in range(0, len(shares), _FAN_IN))
+        halves = [[register(m, half, "half", self.enable) for half in carry_saved(each)] for each in sets]
+        m.d.comb += self.total.eq(across_lanes(m, [tree(each) for each in halves], "sum", None, add))
         return m
 
 

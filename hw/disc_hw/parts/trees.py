@@ -36,3 +36,12 @@ def chained(values: Sequence[Any], carries: Sequence[Any] = ()) -> Any:
 def summed(values: Sequence[Any], dsp: bool, carries: Sequence[Any] = ()) -> Any:
     """In the way that suits a device with or without `dsp`."""
     return chained(values, carries) if dsp else tree([*values, *carries])
+
+
+def carry_saved(values: Sequence[Any]) -> list[Any]:
+    """Two numbers with the same sum, for which no carry has had to travel."""
+    values = list(values)
+    while len(values) > 2:
+        a, b, c, *others = values
+        values = [*others, a ^ b ^ c, (a & b | c & (a ^ b)).shift_left(1)]
+    return values

@@ -13,6 +13,9 @@ from disc_synth.units import UNITS
 CELLS, RAM_PINS, NETLIST = "cells.lib", "ram_pins.lib", "netlist.vg"
 _HERE = Path(__file__).parent
 
+_REPEATED = "disc_sum_of_lanes"
+"""Mapped once to save time, but counted with the unit around it."""
+
 _GOAL_PS = 900
 """For the logic between registers. Faster logic is made smaller, and slower logic as fast as it gets."""
 
@@ -44,10 +47,13 @@ def map_design(yosys: Tool, design: Mapping[str, str], liberty: Liberty, folder:
         f"read_liberty -lib -ignore_miss_func {CELLS}",
         f"hierarchy -top {TOP}",
         f"setattr -mod -set keep_hierarchy 1 {' '.join(units)}",
+        f"setattr -mod -set keep_hierarchy 1 {_REPEATED}",
         f"synth -flatten -noabc -noshare -top {TOP}",
         "rename -wire t:$_*DFF*",
         f"dfflibmap -liberty {CELLS}",
         f"abc -liberty {CELLS} -constr map.constr -script map.abc",
+        f"setattr -mod -unset keep_hierarchy {_REPEATED}",
+        "flatten",
         "setundef -zero",
         "splitnets",
         "opt_clean -purge",
