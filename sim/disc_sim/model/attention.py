@@ -128,7 +128,9 @@ class AttentionCosts:
             useful=PLANES * useful,
             padding=PLANES * (words * width - useful),
             pairs_kept=pairs * (mixing and fields["last"] and under_mask),
-            **events.of_attention(self._geometry, rows * (chunks + tail), words, mixing),
+            **events.of_attention(
+                self._geometry, rows * (chunks + tail), pairs, chunks, tails * tail, mixing, fields["first"]
+            ),
         )
         return Cost(alone.cycles, added, tail=alone.draining, overlap=overlap)
 

@@ -9,7 +9,7 @@ from disc.config import Config
 from disc.device import DeviceOptions
 from disc.isa import costs
 from disc.isa import instructions as isa
-from disc.isa.buffers import FETCH_INSTRUCTIONS, INSTRUCTION_BYTES, PLANES, Buffer
+from disc.isa.buffers import FETCH_INSTRUCTIONS, INSTRUCTION_BYTES, PLANES
 from disc.isa.instructions import Traffic
 from disc.numbers.formats import GROUP, ceil_div, round_up
 from disc_hw import axi
@@ -118,13 +118,12 @@ class Pricing:
         cycles, moved = row.cycles(beat_cycles), rows * row.bytes
         direction = "read_bytes" if command.unit == LOAD else "written_bytes"
         counted = ["scratchpad_bytes"] if shared else [direction, f"{traffic.name.lower()}_bytes"]
-        banks = any(use.buffer is Buffer.BANKS for use in command.definition.writes)
         in_lines = costs.row_cost(self._config.geometry, self._line_bytes, command.definition, size, starts)
         lines = moved if shared else rows * in_lines.bytes
         added = counts(
             overfetch_bytes=(lines - moved) * own,
             **dict.fromkeys(counted, moved * own),
-            **{"bank_bytes" if banks else "buffer_bytes": rows * size},
+            **events.of_transfer(command.definition, rows * size),
         )
         cost = Cost(cycles * rows / bursts, added, bursts)
         if not shared:
@@ -162,9 +161,8 @@ class Pricing:
 
     def _matmul(self, command: Command, rows: int) -> Cost:
         working = costs.matmul_cycles(rows, command.fields["slots"], command.fields["chunks"])
-        geometry = self._config.geometry
-        added = events.of_linear(geometry, working, working // rows, working)
-        added["products_8x8"] = working * geometry.lanes * geometry.width
+        begun = rows * command.fields["slots"] * command.fields["first"]
+        added = events.of_matmul(self._config.geometry, working, rows, begun)
         return Cost(working + latencies.MATMUL, self._dense_counts(command, rows * PLANES, working, added))
 
     def _sliced(self, command: Command, rows: int) -> Cost:
@@ -174,11 +172,10 @@ class Pricing:
                 self._sparsity.word_slices(layer, rows, self._config.width), slots
             )
         pace = self._paces[key]
-        geometry, working = self._config.geometry, pace.working * chunks
-        added = events.of_linear(
-            geometry, 2 * rows * chunks, working, min(rows, pace.slices) * slots * chunks
+        working, visits = pace.working * chunks, slots * chunks
+        added = events.of_sliced(
+            self._config.geometry, rows * chunks, pace.slices * visits, working, pace.runs * visits
         )
-        added["products_2x8"] = pace.slices * slots * chunks * geometry.lanes * geometry.width
         return Cost(
             pace.cycles * chunks + latencies.SLICED, self._dense_counts(command, pace.slices, working, added)
         )

@@ -15,36 +15,37 @@ class Pace:
     working: float
     """Those in which a multiplier works."""
     slices: float
+    runs: float
+    """Each is the slices of one row in one set."""
 
 
 def pace_of_slices(words: Integers, slots: int) -> Pace:
     """For one chunk. `words` is the slices by sampled chunk and row. Twin: `disc_hw.array.slicer.Slicer`."""
-    cycles = sets = 0
+    cycles = sets = runs = 0
     multiplying = 0  # cycles for which the set before holds the multipliers
     for chunk in words.tolist():
-        for gathering, slices in _sets(chunk):
+        for gathering, rows in _sets(chunk):
             cycles += set_cycles(gathering, multiplying)
-            multiplying = slots if slices else 0
-            sets += slices > 0
-    return Pace(
-        (cycles + multiplying) / len(words), sets * slots / len(words), float(words.sum()) / len(words)
-    )
+            multiplying = slots if rows else 0
+            sets, runs = sets + (rows > 0), runs + rows
+    totals = cycles + multiplying, sets * slots, float(words.sum()), runs
+    return Pace(*(each / len(words) for each in totals))
 
 
 def _sets(chunk: list[int]) -> list[tuple[int, int]]:
-    """The cycles that each set takes to gather, and its slices."""
+    """The cycles that each set takes to gather, and its rows."""
     sets: list[tuple[int, int]] = []
     cycles = held = 0
     columns: set[int] = set()
     for row, slices in enumerate(chunk):
         if slices and row % PLANES in columns:
-            sets.append((cycles + 1, held))
+            sets.append((cycles + 1, len(columns)))
             cycles, held, columns = 0, 0, set()
         cycles += not slices
         for _ in range(slices):
             cycles, held = cycles + 1, held + 1
             columns.add(row % PLANES)
             if held == PLANES:
-                sets.append((cycles, held))
+                sets.append((cycles, len(columns)))
                 cycles, held, columns = 0, 0, set()
-    return [*sets, (cycles, held)] if cycles else sets
+    return [*sets, (cycles, len(columns))] if cycles else sets

@@ -2,7 +2,7 @@
 
 import gc
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -61,19 +61,21 @@ def _elaborated(config: Config) -> tuple[Ram, ...]:
             gc.enable()
     found = Counter[tuple[str, int, int, int]]()
     for (path, words, bits, ports), copies in by_path.items():
-        found[_kind(path), words, bits, ports] += copies
+        found[kind_of(path), words, bits, ports] += copies
     return tuple(
         Ram(kind, words, bits, copies, ports) for (kind, words, bits, ports), copies in found.items()
     )
 
 
-def _kind(path: tuple[str, ...]) -> str:
+def kind_of(path: Sequence[str]) -> str:
+    """Of the RAM at the end of these submodules."""
+
     def under(name: str) -> bool:
         return any(each.startswith(name) for each in path)
 
     if under("scratchpad") and under("bank"):
         return "scratchpad"
-    if not under("lane"):
+    if not (under("lane") or under("dispatcher") or under("shared_sums")):
         return "buffer"
     return "accumulator" if under("accumulators") else "bank" if under("bank") else "queue"
 
