@@ -23,6 +23,7 @@ from disc_sim.design import cached_verilog
 from disc_sim.model import ModelledBackend
 from disc_sim.physical.inventory import kind_of
 
+_CONTROL = {"sequencer", "registers", "dma"}  # their queues and counters, which the model leaves out
 _LOG = "accesses.txt"
 _ACCESSES = {"disc_ram.v": "{63'b0, read_enable} + write_enable", "disc_ram_single_port.v": "enable"}
 _COUNTING = """\
@@ -64,7 +65,8 @@ def main() -> None:
             for done in block.run(RtlBackend(quantised, config, memory), steps, patches):
                 counted["products"] += (done.counters["useful"] + done.counters["padding"]) // PLANES
         for path, bits in re.findall(r"(\S+) (\d+)", Path(_LOG).read_text()):
-            counted[f"{kind_of(path.split('.'))}_bytes"] += int(bits) // 8
+            kind = "control" if _CONTROL & set(path.split(".")) else kind_of(path.split("."))
+            counted[f"{kind}_bytes"] += int(bits) // 8
     model = ModelledBackend(GoldenBackend(quantised), block.graph, config, memory, watching=True)
     for done in block.run(model, steps, patches):
         modelled.update(done.counters)
