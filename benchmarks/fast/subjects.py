@@ -15,7 +15,7 @@ from disc.pipeline.models.loading import load_model
 
 FIRST_SEED = 5000
 """The defaults were chosen on the fit's own pictures, on seeds 1,000 and 2,000 to 2,009, and for
-demo-flux on 5,000 to 5,019."""
+demo-flux and demo-video on 5,000 to 5,019."""
 ITEMS = "top trousers sweater dress coat sandal shirt sneaker bag boot".split()
 SAMPLERS = {
     "karras": ("DPM-Solver++ with Karras sigmas", "DPMSolverMultistepScheduler", {"use_karras_sigmas": True}),

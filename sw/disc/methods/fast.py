@@ -10,7 +10,7 @@ from disc.methods.recipe import Recipe, Setting, Values
 from disc.operators import Graph, Step
 
 DEFAULT_STEP = 0.08
-"""With it, rounding makes about a sixth of the error. Finer steps would gain less than another pass does."""
+"""It suits a PSNR near `AMPLE_PSNR`. Far above that, rounding would make most of the error."""
 
 LEAST_PSNR, AMPLE_PSNR = 32, 38
 """Passes are added while the expected PSNR is under the first, and saved if it stays over the second."""
@@ -58,11 +58,12 @@ def choose(values: Values, trials: Trials) -> Forecast:
     if PASSES.key in values:
         return trials.with_passes(values[PASSES.key])
     passes, most = usual_passes(trials.count), math.floor(_MOST_SHARE * trials.count)
-    forecast = trials.with_passes(passes)
-    while (fewer := max(round(_passes_for(AMPLE_PSNR, forecast)), 1)) < passes:
+    forecast, too_few = trials.with_passes(passes), 0
+    while (fewer := max(round(_passes_for(AMPLE_PSNR, forecast)), too_few + 1)) < passes:
         if (cheaper := trials.with_passes(fewer)).expected_psnr < AMPLE_PSNR:
-            break
-        passes, forecast = fewer, cheaper
+            too_few = fewer
+        else:
+            passes, forecast = fewer, cheaper
     while forecast.expected_psnr < LEAST_PSNR and passes < most:
         passes = min(math.ceil(_passes_for(LEAST_PSNR + 1, forecast)), most)
         forecast = trials.with_passes(passes)
