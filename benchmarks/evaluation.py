@@ -13,7 +13,7 @@ from disc.demos import DEMOS
 from disc.methods import METHODS
 from disc_studies import Evaluation, evaluate
 
-FIRST_SEED = 3000
+FIRST_SEED = 7000
 ITEMS = "top trousers sweater dress coat sandal shirt sneaker bag boot".split()
 
 

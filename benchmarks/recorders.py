@@ -177,6 +177,7 @@ def _cold_start(run: Run) -> Table:
 
 
 _GOLDEN = "python benchmarks/quality.py golden --models"
+_EVALUATION = "python benchmarks/evaluation.py --models"
 _HEADLINE = "python benchmarks/fast/headline.py --model"
 
 FIGURES = {
@@ -191,11 +192,11 @@ FIGURES = {
     "fast": Figure(
         "Quality measured and cycles modelled",
         _tables(
-            f"{_HEADLINE} demo --steps 50 --rival-seeds 4",
+            f"{_HEADLINE} demo --steps 50 --rival-seeds 6",
             f"{_HEADLINE} demo-text --steps 50 --rival-seeds 3",
-            f"{_HEADLINE} demo --steps 20 --rival-seeds 4",
+            f"{_HEADLINE} demo --steps 20 --rival-seeds 6",
             f"{_HEADLINE} demo-text --steps 20 --rival-seeds 2",
-            f"{_HEADLINE} demo-flux --steps 28 --seed 6000 --rival-seeds 4",
+            f"{_HEADLINE} demo-flux --steps 28 --rival-seeds 4",
             f"{_HEADLINE} demo-video --steps 28 --rival-seeds 2",
         ),
     ),
@@ -209,7 +210,14 @@ FIGURES = {
     "fast-chip": Figure(MODELLED, _tables("python benchmarks/fast/chip.py")),
     "fast-counted": Figure(COUNTED, _tables("python benchmarks/fast/counted.py")),
     "tradeoffs": Figure("Quality measured and cycles modelled", _tradeoffs),
-    "evaluation": Figure("Quality measured and cycles modelled", _tables("python benchmarks/evaluation.py")),
+    "evaluation": Figure(
+        "Quality measured and cycles modelled",
+        _tables(
+            f"{_EVALUATION} demo demo-flux",
+            f"{_EVALUATION} demo-video --seeds 5",
+            f"{_EVALUATION} demo-text --seeds 3",
+        ),
+    ),
     "utilisation": Figure(COUNTED, _utilisation),
     "family-blocks": Figure(COUNTED, _family_blocks),
     "hashes": Figure(COUNTED, _hashes),

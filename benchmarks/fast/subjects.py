@@ -13,9 +13,8 @@ from disc.methods import load_method
 from disc.pipeline.drawing.pictures import Picture, Request
 from disc.pipeline.models.loading import load_model
 
-FIRST_SEED = 5000
-"""The defaults were chosen on the fit's own pictures, on seeds 1,000 and 2,000 to 2,009, and for
-demo-flux and demo-video on 5,000 to 5,019."""
+FIRST_SEED = 6000
+"""No default was chosen on these. Those for tuning lie between 1,000 and 5,019."""
 ITEMS = "top trousers sweater dress coat sandal shirt sneaker bag boot".split()
 SAMPLERS = {
     "karras": ("DPM-Solver++ with Karras sigmas", "DPMSolverMultistepScheduler", {"use_karras_sigmas": True}),

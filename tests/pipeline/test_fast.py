@@ -9,6 +9,8 @@ import torch
 
 import disc
 import models
+from disc.config import load_config
+from disc.device import DeviceOptions
 from disc.errors import UserError
 from disc.families import import_transformer
 from disc.methods import Recipe, fast, load_method
@@ -22,10 +24,12 @@ from disc.pipeline.drawing.sampling import Sampler
 from disc.pipeline.models.loading import load_model
 from disc.reference.backend import FloatBackend
 from disc_studies import estimate
+from disc_studies.tradeoffs.candidates import Target, draw_method
 from disc_studies.tradeoffs.quality import psnr
 from pipeline import folders, pipes
 
 RUN, SKIP = Step(), Step(forecast=True)
+SMALL = load_config("small")
 SLOW = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("ignore::disc.pipeline.calibration.fitting.PoorForecast")
 
@@ -240,6 +244,18 @@ def test_the_demo_reaches_about_the_expected_psnr(kind, options, least):
         [psnr(run(each, "golden")[0], wanted) for each, wanted in zip(pictures, dense, strict=True)]
     )
     assert mean > least and mean == pytest.approx(pictures[0].forecast.expected_psnr, abs=5)
+
+
+@SLOW
+@pytest.mark.parametrize(
+    ("name", "steps", "speed_up"),
+    [("demo", 50, 8), ("demo-text", 50, 8), ("demo-flux", 28, 4), ("demo-video", 28, 4)],
+)
+def test_the_defaults_keep_their_speed_up(name, steps, speed_up):
+    """The margin is thin on demo-text, so a compiler that favours dense passes would lose it."""
+    scene, target = folders.picture(load_model(name), "dense", steps=steps), Target(SMALL, DeviceOptions())
+    (drawn,) = draw_method(load_method("fast"), "golden", target, [scene])
+    assert target.dense_cycles(scene) > speed_up * drawn.cycles
 
 
 @pytest.mark.parametrize("steps", [1, 2, 4])
