@@ -84,8 +84,8 @@ class InstructionCache(wiring.Component):
         ]
         with m.If(self.fetch.ready):
             m.d.sync += self.fetch.valid.eq(0)
+        first = Cat(Const(0, word_bits), register(m, self.position[word_bits:], "requested_line"))
         with m.If(missed):
-            first = Cat(Const(0, word_bits), self.position[word_bits:])
             m.d.sync += [
                 self.refilling.eq(1),
                 filled_line.eq(line),

@@ -92,10 +92,14 @@ class Sequencer(wiring.Component):
         read = Signal()
         write = Signal()
         result = Signal(isa.ADDRESS_BITS)
-        a, b, third = self._registers(
+        values = self._registers(
             m, ports.view(cache.instruction, isa.SCALAR_FIELDS), read, scalar, write, result
         )
-        product = _multiply(m, *self._factors(m, scalar, a, b))
+        a, b, third = (register(m, value, f"value_{number}") for number, value in enumerate(values))
+        factors = (a[: isa.MULTIPLICAND_BITS], scalar.factor)
+        if self._geometry.multicore:
+            factors = self._choose_factors(m, scalar, *values[:2])
+        product = _multiply(m, *factors)
         offset = Signal(isa.ADDRESS_BITS, reset_less=True)
         difference = Signal(signed(isa.ADDRESS_BITS + 1), reset_less=True)
 
@@ -190,20 +194,19 @@ class Sequencer(wiring.Component):
         m.d.comb += [self.busy.eq(~fsm.ongoing("idle")), push.eq(fsm.ongoing("execute") & ~illegal)]
         return m
 
-    def _factors(self, m: Module, scalar: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    def _choose_factors(self, m: Module, scalar: Any, a: Any, b: Any) -> tuple[Any, Any]:
+        """A cycle later."""
         multiplicand, whole = a[: isa.MULTIPLICAND_BITS], 1 << isa.SHARE_BITS
-        if not self._geometry.multicore:
-            return multiplicand, scalar.factor
         fraction = Mux(b[-1], 0, Mux(b[isa.SHARE_BITS :].any(), whole, b[: isa.SHARE_BITS]))
         return (
-            wire(m, Mux(ports.is_any(scalar, isa.RANK), self.rank, multiplicand), "multiplicand"),
-            wire(m, Mux(ports.is_any(scalar, isa.SHARE), fraction, scalar.factor), "multiplier"),
+            register(m, Mux(ports.is_any(scalar, isa.RANK), self.rank, multiplicand), "multiplicand"),
+            register(m, Mux(ports.is_any(scalar, isa.SHARE), fraction, scalar.factor), "multiplier"),
         )
 
     def _registers(
         self, m: Module, reader: Any, read: Signal, writer: Any, write: Signal, result: Signal
     ) -> list[Any]:
-        """The values of the three registers that `reader` names, from two cycles after `read`."""
+        """The values of the three registers that `reader` names, from the cycle after `read`."""
         values = []
         for name, bits in (("a", isa.ADDRESS_BITS), ("b", isa.ADDRESS_BITS), ("result", isa.HELD_ROW_BITS)):
             m.submodules[f"registers_{name}"] = ram = Ram(bits, isa.REGISTERS)
@@ -214,7 +217,7 @@ class Sequencer(wiring.Component):
                 ram.write.address.eq(writer.result),
                 ram.write.data.eq(result),
             ]
-            values.append(register(m, Mux(writer[name] == 0, 0, ram.read.data), f"value_{name}"))
+            values.append(wire(m, Mux(writer[name] == 0, 0, ram.read.data), f"read_{name}"))
         return values
 
     def _queues(

@@ -87,13 +87,17 @@ class Weigher(wiring.Component):
 
         if not self._geometry.sparse:
             return m
-        peak = delay(m, peak, _LOOKED_UP - _JOINED, "peak")
         logarithm = look_up(m, tables.LOGARITHM.astype(np.uint8), codes.mantissa(real), "logarithms")
-        octaves = _reference(peak) + exponent - EXPONENT_BIAS
-        level = (octaves << formats.LOG_FRACTION_BITS) + logarithm + self.log_threshold
-        least = register(m, _shift_up(level, formats.LOG_FRACTION_BITS - SCORE_FRACTION_BITS), "least")
-        peak = register(m, peak, "level_peak")
-        cutoff = Mux(least > peak, peak, Mux(least < NO_SCORE, NO_SCORE, least))[: formats.SCORE_BITS]
+        # What does not depend on the total is summed beforehand, with the rounding upward.
+        dropped = formats.LOG_FRACTION_BITS - SCORE_FRACTION_BITS
+        fixed = (1 << dropped) - 1 - (EXPONENT_BIAS << formats.LOG_FRACTION_BITS)
+        peak = delay(m, peak, _LOOKED_UP - _JOINED - 2, "peak")
+        octaves = register(m, _reference(peak), "reference").shift_left(formats.LOG_FRACTION_BITS)
+        base = register(m, octaves + register(m, self.log_threshold + fixed, "threshold"), "base")
+        least = register(m, (base + Cat(logarithm, exponent)).shift_right(dropped), "least")
+        peak = delay(m, peak, 3, "level_peak")
+        too_low = least[-1] & ~least[formats.SCORE_BITS - 1 :].all()
+        cutoff = Mux(least > peak, peak, Mux(too_low, NO_SCORE, least))[: formats.SCORE_BITS]
         self._keep(m, "cutoff", register(m, cutoff, "cutoff"), self.LATENCY, self.cutoffs, True, self.last)
         return m
 
@@ -101,15 +105,19 @@ class Weigher(wiring.Component):
         """The new peak and total at _JOINED, and the decay at _DECAYED."""
         past_peak = register(m, Mux(self.first, NO_SCORE, self.states.data.peak), "past_peak")
         block_peak = register(m, self.block.peak, "block_peak")
-        peak = delay(m, Mux(past_peak > block_peak, past_peak, block_peak), _JOINED - 1, "new_peak")
-        rise = register(m, _reference(block_peak) - _reference(past_peak), "rise")
+        rises = register(m, block_peak > past_peak, "rises")
+        references = [register(m, _reference(each), "octave") for each in (block_peak, past_peak)]
+        peaks = [register(m, each, "either_peak") for each in (block_peak, past_peak)]
+        peak = delay(m, Mux(rises, *peaks), _JOINED - 2, "new_peak")
 
         past = delay(m, Mux(self.first, 0, self.states.data.total), _DECAYED - 1, "past_total")
         block = delay(m, self.block.total.shift_left(formats.TOTAL_GUARD_BITS), _DECAYED - 1, "block_total")
-        distance, rises = wire(m, abs(rise), "distance"), wire(m, rise > 0, "rises")
+        rise = wire(m, references[0] - references[1], "rise")
+        flipped, bits = wire(m, rise ^ Mux(rise[-1], -1, 0), "flipped"), MAX_DECAY.bit_length()
+        distance = wire(m, flipped[:bits] + rise[-1], "distance")
         decay = Signal(_DECAY, reset_less=True)
         m.d.sync += [
-            decay.octaves.eq(Mux(distance > MAX_DECAY, MAX_DECAY, distance)),
+            decay.octaves.eq(Mux(Cat(distance[bits:], flipped[bits:]).any(), MAX_DECAY, distance)),
             decay.of_past.eq(rises),
         ]
         lower = register(m, Mux(rises, past, block), "lower")
@@ -133,10 +141,6 @@ class Weigher(wiring.Component):
         ]
 
 
-def _shift_up(value: Value, bits: int) -> Value:
-    """`value` / 2**bits, rounded upward."""
-    return (value + ((1 << bits) - 1))[bits:].as_signed()
-
-
 def _reference(peak: Value) -> Value:
-    return _shift_up(peak, SCORE_FRACTION_BITS)
+    """Its octave, rounded upward."""
+    return peak[SCORE_FRACTION_BITS:].as_signed() + peak[:SCORE_FRACTION_BITS].any()
