@@ -1,9 +1,12 @@
 """The counters about time, from when the units were busy. Twin: `disc_hw.control.monitor.Monitor`."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from disc.numbers.formats import Integers
 
 Stretch = tuple[float, float, float]
 """A first cycle, an end, and the number of such stretches that it stands for."""
@@ -31,18 +34,29 @@ def weights_at(times: NDArray[np.float64], stretches: list[Stretch]) -> NDArray[
     return weights
 
 
+class Demand(NamedTuple):
+    """Of each transfer: its phase, its layer, and the cycles that it takes of each shared resource."""
+
+    phases: Integers
+    layers: Integers
+    cycles: NDArray[np.float64]
+
+    def by_phase(self, count: int, weights: NDArray[np.float64]) -> NDArray[np.float64]:
+        """By each of so many phases and by resource, if each layer's transfers count so many times."""
+        amounts = self.cycles * weights[self.layers]
+        return np.stack([np.bincount(self.phases, each, count) for each in amounts], 1).astype(float)
+
+
 def by_phase(
     releases: list[float], end: float, stretches: list[Stretch], transfers: list[tuple[float, ...]]
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """From each release to the next: the cycles, and the sums of what follows each transfer's time."""
-
-    def summed(times: NDArray[np.float64], amounts: NDArray[np.float64]) -> NDArray[np.float64]:
-        phases = np.searchsorted(releases, times, side="right")
-        return np.bincount(phases, amounts * weights_at(times, stretches), len(releases) + 1).astype(float)
-
+) -> tuple[NDArray[np.float64], Demand]:
+    """The cycles from each release to the next, and what `Queues.transfers` ask for in them."""
     bounds = np.unique(np.concatenate([[0, end], releases, *(each[:2] for each in stretches)]))
-    times, *amounts = np.array(sorted(transfers)).T
-    return summed(bounds[:-1], np.diff(bounds)), np.stack([summed(times, each) for each in amounts], 1)
+    cycles = np.diff(bounds) * weights_at(bounds[:-1], stretches)
+    cycles = np.bincount(np.searchsorted(releases, bounds[:-1], side="right"), cycles, len(releases) + 1)
+    times, layers, *amounts = np.array(sorted(transfers)).T
+    phases = np.searchsorted(releases, times, side="right")
+    return cycles.astype(float), Demand(phases, layers.astype(int), amounts * weights_at(times, stretches))
 
 
 def time_counters(

@@ -1,5 +1,6 @@
 """A compiled program, decoded as far as the model reaches into it."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import groupby, pairwise
@@ -65,16 +66,12 @@ class Code(dict[int, Decoded]):
             [members(phase.task.working_cores(cores)) for phase in program.schedule.phases]
         )
         """By layer and rank, whether the compiler gave that core any work."""
-        self._syncs = np.flatnonzero(
-            self._words[: program.starts[-1], 0] % 2**isa.OPCODE_BITS == isa.SYNC.opcode
-        )
+        self._ends = [*program.starts[1:-1], len(self._words)]
 
-    def widest_layer(self, position: int) -> int:
-        """Of those from there to the next `sync`, the one in which most cores work."""
-        later = self._syncs[np.searchsorted(self._syncs, position) :]
-        end = later[0] - 1 if len(later) else len(self._words)
-        first, last = self.layers.at([position, max(end, position)]).tolist()
-        return first + int(self.working[first : last + 1].sum(1).argmax())
+    def layer_at(self, position: int) -> tuple[int, int]:
+        """Its number, and where it ends."""
+        layer = bisect_right(self._ends, position)
+        return layer, self._ends[layer]
 
     def word(self, position: int) -> int:
         return int.from_bytes(self._words[position].tobytes(), "little")

@@ -19,6 +19,7 @@ from disc.isa.buffers import PLANES
 from disc.isa.registers import COUNTERS
 from disc.numbers.formats import Integers
 from disc_sim.model.attribution import ByLayer
+from disc_sim.model.causes import Demand
 from disc_sim.model.contention import Contention
 from disc_sim.model.coupled import run_in_step, run_together
 from disc_sim.model.events import EVENTS
@@ -37,12 +38,9 @@ class CoreRun:
     """Of each of those."""
     last_layers: Integers
     """Of each phase."""
-    widest_layers: Integers
-    """Of each phase, the one in which most cores work."""
     cycles: NDArray[np.float64]
     """Of each phase."""
-    demand: NDArray[np.float64]
-    """By phase, the cycles taken of each shared resource."""
+    demand: Demand
     timed_events: int
     """Commands, and batches of bursts."""
     events: float
@@ -67,8 +65,10 @@ def group_counters(
     """
     cores, (by_rank, coupled) = working.shape[1], _runs(run_core, working, config, memory)
     runs, weights = list(by_rank.values()), _weights(working, list(by_rank))
-    demand = np.einsum("pr,rpk->pk", weights[runs[0].widest_layers], [run.demand for run in runs]) / cores
     slowest = np.max([run.cycles for run in runs], 0)
+    demand = np.sum(
+        [run.demand.by_phase(len(slowest), own / cores) for run, own in zip(runs, weights.T, strict=True)], 0
+    )
     phases = (
         slowest if coupled else np.maximum(slowest, Contention.of_core(config, 0).least_cycles(demand).max(1))
     )
@@ -126,7 +126,7 @@ def _runs(
     if (first.timed_events if alone else first.events * config.cores) <= _MOST_COUPLED:
         runs = run_together(lambda rank, queues: run_core(rank, queues, alone), cores, config, memory)
         return dict(enumerate(runs)), True
-    demand = first.demand * working[first.widest_layers].mean(1, keepdims=True)
+    demand = first.demand.by_phase(len(first.cycles), working.mean(1))
     busy = Contention.of_core(config, 0).settled(first.cycles, demand).busy
     return {
         rank: first if own_ports and not rank else apart(rank, busy) for rank in _sampled_ranks(cores)

@@ -33,14 +33,14 @@ def batch_of(config: Config) -> int:
 
 def run_in_step(job: Callable[[Queues], _Result], config: Config, memory: DeviceOptions) -> _Result:
     """Call `job` on one core, as if all that work did the same at once, each on a port of its own."""
-    sustained, batch = memory.memory.sustained, max(config.bursts // _ROUGH_RUNS_IN_FLIGHT, 1)
-    fabric, results, group = Fabric(sustained), [], []
+    batch = max(config.bursts // _ROUGH_RUNS_IN_FLIGHT, 1)
+    fabric, results, group = Fabric(memory.memory.sustained), [], []
     streams = {unit: [Stream(fabric, Port(), config.bursts, batch)] for unit in (LOAD, STORE)}
 
     class InStep(CoupledQueues):
-        def advance(self) -> None:
-            super().advance()
-            fabric.bandwidth = sustained / max(config.cores * self.working[len(self.releases)], 1)
+        def _at_memory(self, cost: Cost, layer: int) -> Cost:
+            cores = max(config.cores * self.working[layer], 1)
+            return cost._replace(external_bytes=cores * cost.external_bytes) if cost.external_bytes else cost
 
     group.append(
         InStep(
@@ -155,12 +155,17 @@ class CoupledQueues(Queues):
             self.advance()
 
         ready, turnaround = miss + queues.MISS_TO_REQUEST, queues.READ_BEAT_TO_REQUEST
+        moved = self._at_memory(cost, self.layer)
         self._streams[LOAD].overtake(
-            Transfer(ready, cost, self._read_latency, turnaround, on_end, 1, self._sharing(LOAD, 0))
+            Transfer(ready, moved, self._read_latency, turnaround, on_end, 1, self._sharing(LOAD, 0))
         )
         self._await(lambda: ends)
-        self._note_demand(ends[0], cost, READS)
+        self._note_demand(ends[0], cost, self.layer, READS)
         return ends[0] + queues.READ_BEAT_TO_DONE
+
+    def _at_memory(self, cost: Cost, layer: int) -> Cost:
+        """What the fabric moves for one of this core's transfers."""
+        return cost
 
     def _await(self, condition: Callable[[], object]) -> None:
         if not condition():
@@ -183,7 +188,7 @@ class CoupledQueues(Queues):
         return all(map(self._knows, range(len(follows)), follows))
 
     def _start(self, unit: int) -> None:
-        pushed, follows, cost = self._untimed[unit].popleft()
+        pushed, follows, cost, layer = self._untimed[unit].popleft()
         offer, done, external = self._offer(pushed, follows), self._done[unit], cost.external_bytes
         if unit == LOAD:
             lead = self._read_latency if external else Router.READ_LATENCY
@@ -197,11 +202,12 @@ class CoupledQueues(Queues):
             self._note_transfer(
                 self.intervals.loading if unit == LOAD else self.intervals.storing, offer, done[-1]
             )
-            self._note_demand(done[-1], cost, READS if unit == LOAD else WRITES)
+            self._note_demand(done[-1], cost, layer, READS if unit == LOAD else WRITES)
             self.advance()
 
         ready, streams = offer + queues.OFFER_TO_REQUEST, self._sharing(unit, cost.sharers)
-        self._streams[unit].offer(Transfer(ready, cost, lead, turnaround, on_end, cost.bursts, streams))
+        moved = self._at_memory(cost, layer)
+        self._streams[unit].offer(Transfer(ready, moved, lead, turnaround, on_end, cost.bursts, streams))
 
     def _arrive(self, now: float, load: int, store: int) -> None:
         ends = (

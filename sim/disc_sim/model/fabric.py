@@ -65,7 +65,7 @@ class Fabric:
 
     def __init__(self, bytes_per_cycle: float) -> None:
         self.now: float = 0
-        self.bandwidth = bytes_per_cycle
+        self._bandwidth = bytes_per_cycle
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
         self._moving: list[_Run] = []
@@ -76,7 +76,7 @@ class Fabric:
 
     def move(self, run: _Run) -> None:
         beat = run.external_bytes / run.beats
-        if not self._moving and run.beats >= 2 and self.now - self._last_end >= beat / self.bandwidth:
+        if not self._moving and run.beats >= 2 and self.now - self._last_end >= beat / self._bandwidth:
             # An idle memory has a beat in hand. This lead also takes like cores out of step, as in the RTL.
             run.beats, run.external_bytes = run.beats - 1, run.external_bytes - beat
         self._moving.append(run)
@@ -103,7 +103,7 @@ class Fabric:
 
     def _share(self) -> None:
         """All get as many beats, but for those that want fewer."""
-        moving, spare = self._moving, self.bandwidth
+        moving, spare = self._moving, self._bandwidth
         if len(moving) > 1:
             moving.sort(key=lambda run: run.beats / run.least)
         per_beat = 0.0
@@ -123,6 +123,8 @@ class Stream:
         self._waiting: deque[Transfer] = deque()
         self._flying: deque[_Run] = deque()
         self._next_request: float = 0
+        self._waking: float = 0
+        """When it last asked to be woken for a request."""
         self._stalled = False
         """Whether its next burst has been offered, and waits for other cores'."""
         self._overtaking: Transfer | None = None
@@ -161,11 +163,15 @@ class Stream:
             if not waiting:
                 return
             if (time := max(waiting[0].ready, self._next_request)) > fabric.now:
-                fabric.at(time, self._request)
-                return
+                return self._wake(time)
             streams, self._stalled = waiting[0].streams, True
             if all(each._stalled and each._waiting[0].streams is streams for each in streams):
                 self._send(streams)
+
+    def _wake(self, time: float) -> None:
+        if time != self._waking:
+            self._waking = time
+            self._fabric.at(time, self._request)
 
     def _send(self, streams: Sequence["Stream"]) -> None:
         fabric, transfers = self._fabric, [each._waiting[0] for each in streams]
@@ -190,7 +196,7 @@ class Stream:
             if run.is_last:
                 each._waiting.popleft()
             if each is not self:
-                fabric.at(each._next_request, each._request)
+                each._wake(each._next_request)
         self._serve()
 
     def _serve(self) -> None:

@@ -5,6 +5,7 @@ A command is timed only when the sequencer needs to know, since an instruction f
 
 import math
 from collections import deque
+from collections.abc import Sequence
 
 from disc.config import Config
 from disc.device import DeviceOptions
@@ -36,18 +37,20 @@ class Queues:
         self._contention, self._byte_cycles = contention, 1 / dram.sustained
         self.intervals = Intervals()
         self.transfers: list[tuple[float, ...]] = []
-        """The end of each, and the cycles that it takes of each shared resource."""
+        """The end of each, its layer, and the cycles that it takes of each shared resource."""
         self.releases: list[float] = []
         """Of each `sync`, as if this core were the last to arrive."""
         self.arrivals = self.releases
-        self.working: list[float] = []
-        """By phase, the share of the cores that work."""
+        self.layer = 0
+        """The one that the sequencer is in."""
+        self.working: Sequence[float] = ()
+        """By layer, the share of the cores that work."""
         self._latency = latency = dram.latency + Arbiter.LATENCY * (config.port_count < config.cores)
         self._read_latency = latency + Multicast.LATENCY * len(config.axes)
         self._reads = Channel(config.bursts, self._read_latency, READ_BEAT_TO_REQUEST)
         self._writes = Channel(config.bursts, REQUEST_TO_WRITE_BEAT, latency + 1)
         self._pushed = [0 for _ in UNITS]
-        self._untimed: list[deque[tuple[float, list[int], Cost]]] = [deque() for _ in UNITS]
+        self._untimed: list[deque[tuple[float, list[int], Cost, int]]] = [deque() for _ in UNITS]
         self._done: list[list[float]] = [[] for _ in UNITS]
         self._bursts_sent = 0  # of the oldest untimed load
         self._last_issue: float = 0  # of a job of the array
@@ -83,7 +86,7 @@ class Queues:
             slot[unit], slot[_WRITER], slot[_WRITE] = number, unit, number
         for slot in read:
             slot[unit] = number
-        self._untimed[unit].append((now, follows, cost))
+        self._untimed[unit].append((now, follows, cost, self.layer))
         return now
 
     def barrier(self, spared: int) -> None:
@@ -110,8 +113,8 @@ class Queues:
         while self._untimed[LOAD] and self._time_load(until=request - 1):
             pass
         self._reads.lead = self._read_latency
-        self._reads.send(request, 1, self._burst_cycles(cost, READS))
-        self._note_demand(self._reads.data_end, cost, READS)
+        self._reads.send(request, 1, self._burst_cycles(cost, self.layer, READS))
+        self._note_demand(self._reads.data_end, cost, self.layer, READS)
         return self._reads.data_end + READ_BEAT_TO_DONE
 
     def _end(self, unit: int, number: int) -> float:
@@ -139,44 +142,46 @@ class Queues:
 
     def _time_load(self, until: float) -> bool:
         """Returns whether all of the oldest load's rows were requested by `until`."""
-        pushed, follows, cost = self._untimed[LOAD][0]
+        pushed, follows, cost, layer = self._untimed[LOAD][0]
         offer, reads, done = self._offer(pushed, follows), self._reads, self._done[LOAD]
         reads.lead = self._read_latency if cost.external_bytes else Router.READ_LATENCY
-        cycles, ready = self._burst_cycles(cost, READS), offer + OFFER_TO_REQUEST
+        cycles, ready = self._burst_cycles(cost, layer, READS), offer + OFFER_TO_REQUEST
         left = reads.send(ready, cost.bursts - self._bursts_sent, cycles, cost.early, until)
         self._bursts_sent = left and cost.bursts - left
         if not left:
             self._untimed[LOAD].popleft()
             done.append(reads.data_end + cost.tail + READ_BEAT_TO_DONE)
             self._note_transfer(self.intervals.loading, offer, done[-1])
-            self._note_demand(done[-1], cost, READS)
+            self._note_demand(done[-1], cost, layer, READS)
         return not left
 
     def _time_store(self) -> None:
-        pushed, follows, cost = self._untimed[STORE].popleft()
+        pushed, follows, cost, layer = self._untimed[STORE].popleft()
         offer, done = self._offer(pushed, follows), self._done[STORE]
         latency = self._latency if cost.external_bytes else Router.WRITE_LATENCY
         self._writes.turnaround = latency + 1
-        cycles, ready = self._burst_cycles(cost, WRITES), offer + OFFER_TO_REQUEST
+        cycles, ready = self._burst_cycles(cost, layer, WRITES), offer + OFFER_TO_REQUEST
         self._writes.send(ready, cost.bursts, cycles, cost.early)
         done.append(
             max(self._writes.data_end + cost.tail + latency + 1, done[-1] + cost.bursts if done else 0)
         )
         self._note_transfer(self.intervals.storing, offer, done[-1])
-        self._note_demand(done[-1], cost, WRITES)
+        self._note_demand(done[-1], cost, layer, WRITES)
 
-    def _burst_cycles(self, cost: Cost, direction: int) -> float:
+    def _burst_cycles(self, cost: Cost, layer: int, direction: int) -> float:
         phase, slowdown = len(self.releases), self._contention.slowdown
-        working = self.working[phase]
+        working = self.working[layer]
         at_memory = cost.external_bytes * self._byte_cycles * slowdown(phase, MEMORY, working)
         return max(cost.cycles, cost.port_cycles * slowdown(phase, direction, working), at_memory)
 
-    def _note_demand(self, done: float, cost: Cost, direction: int) -> None:
+    def _note_demand(self, done: float, cost: Cost, layer: int, direction: int) -> None:
         port, at_memory = (
             cost.bursts * cost.port_cycles,
             cost.bursts * cost.external_bytes * self._byte_cycles,
         )
-        self.transfers.append((done, port * (direction == READS), port * (direction == WRITES), at_memory))
+        self.transfers.append(
+            (done, layer, port * (direction == READS), port * (direction == WRITES), at_memory)
+        )
 
     @staticmethod
     def _note_transfer(edges: list[float], offer: float, done: float) -> None:
@@ -186,14 +191,14 @@ class Queues:
             edges += offer + 1, done + 2
 
     def _time_vector(self) -> None:
-        pushed, follows, cost = self._untimed[VECTOR].popleft()
+        pushed, follows, cost, _ = self._untimed[VECTOR].popleft()
         done = self._done[VECTOR]
         start = max(self._offer(pushed, follows), done[-1] if done else 0)
         done.append(start + cost.cycles)
         self.intervals.vector += start + 1, done[-1]
 
     def _time_array(self) -> None:
-        pushed, follows, cost = self._untimed[ARRAY].popleft()
+        pushed, follows, cost, _ = self._untimed[ARRAY].popleft()
         offer, done, intervals = self._offer(pushed, follows), self._done[ARRAY], self.intervals
         idle, overlap = done[-1] if done else 0, cost.overlap
         start = max(offer + 1, self._last_issue + ISSUE_TO_JOIN, done[-2] + 1 if len(done) > 1 else 0)

@@ -47,7 +47,6 @@ class Job:
         self._queued: list[list[int]] = [[] for _ in UNITS]  # the commands' positions
         self._bursts: list[int] = []  # of each entry in the log
         self._syncs: list[int] = []
-        self._widest: list[int] = []  # each phase's layer
         self._fetched = pricing.of_fetch(code.address)
         self._lines = [-1] * (config.geometry.cached_instructions // FETCH_INSTRUCTIONS)
         self._table_line = -1
@@ -58,7 +57,7 @@ class Job:
 
     def run(self, blocks_alike: bool, measured: dict[Repeats, int]) -> CoreRun:
         """If `blocks_alike`, a few stand for the rest. The first core puts how many in `measured`."""
-        self._begin_phase(0)
+        self._queues.working = self._code.working.mean(1).tolist()
         for repeats in self._code.repeats if blocks_alike else ():
             if repeats.count > 1 + _MEASURED_BLOCKS:
                 self._run_blocks(repeats, measured)
@@ -81,9 +80,7 @@ class Job:
         weights = weights_at(np.array([each[0] for each in self._log]), stretches)
         effort = int(events.sum()), float(events @ weights)
         phases = by_phase(queues.releases, end, stretches, queues.transfers)
-        return CoreRun(
-            found, moved, layers.at(list(moved)), last_layers, np.array(self._widest), *phases, *effort
-        )
+        return CoreRun(found, moved, layers.at(list(moved)), last_layers, *phases, *effort)
 
     def _run_blocks(self, repeats: Repeats, agreed: dict[Repeats, int]) -> None:
         self._run_to(repeats.start)
@@ -101,7 +98,10 @@ class Job:
         code, queues, pricing, margins = self._code, self._queues, self._pricing, self._margins
         registers, log, queued, lines = self._registers, self._log, self._queued, self._lines
         now, position, line, bus_bytes = self._now, self._position, -1, self._config.bus_bytes
+        layer_end = 0
         while position != stop:
+            if position >= layer_end:  # no branch leads back into an earlier layer
+                queues.layer, layer_end = code.layer_at(position)
             if position // FETCH_INSTRUCTIONS != line:
                 line = position // FETCH_INSTRUCTIONS
                 if lines[line % len(lines)] != line:
@@ -156,17 +156,12 @@ class Job:
             elif definition is isa.SYNC:
                 now = queues.sync(now)
                 self._syncs.append(position - 1)
-                self._begin_phase(position)
             elif definition is isa.HALT:
                 stop = position
             else:
                 raise NotImplementedError(f"the cycle model has no instruction {definition.name}")
             now += 1
         self._now, self._position = now, position
-
-    def _begin_phase(self, position: int) -> None:
-        self._widest.append(self._code.widest_layer(position))
-        self._queues.working.append(float(self._code.working[self._widest[-1]].mean()))
 
     def _fetch(self, now: float, position: int) -> float:
         self._log.append((now, position, self._fetched.counts))
