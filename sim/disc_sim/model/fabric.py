@@ -130,6 +130,8 @@ class Stream:
         self._overtaking: Transfer | None = None
         self._end: float = 0
         """Of the latest run's data."""
+        self._backed_up = False
+        """Whether that run queued for longer than a request takes. A few places then change no time."""
 
     def offer(self, transfer: Transfer) -> None:
         self._waiting.append(transfer)
@@ -156,11 +158,11 @@ class Stream:
 
     def _request(self) -> None:
         fabric, waiting = self._fabric, self._waiting
-        while self._places and not self._stalled:
+        while self._places > 0 and not self._stalled:
             if self._overtaking:
                 waiting.appendleft(self._overtaking)
                 self._overtaking = None
-            if not waiting:
+            if not waiting or (self._backed_up and 2 * self._places < min(waiting[0].left, self._batch)):
                 return
             if (time := max(waiting[0].ready, self._next_request)) > fabric.now:
                 return self._wake(time)
@@ -176,7 +178,8 @@ class Stream:
     def _send(self, streams: Sequence["Stream"]) -> None:
         fabric, transfers = self._fabric, [each._waiting[0] for each in streams]
         first = transfers[0]
-        bursts = min(first.left, self._batch, *(each._places for each in streams))
+        # Runs would crumble into single bursts if each took just the places that the one before freed.
+        bursts = min(first.left, self._batch, *[each._places for each in streams if not each._backed_up])
         size = bursts * len(streams) * first.cost.external_bytes
         run = _Run(
             transfers,
@@ -207,7 +210,8 @@ class Stream:
         cost, streams = run.transfers[0].cost, run.transfers[0].streams
         port = streams[0]._port
         if not run.external_bytes:
-            self._finish(run, max(run.due, self._end) + run.bursts * cost.cycles)
+            run.start = max(run.due, self._end)
+            self._finish(run, run.start + run.bursts * cost.cycles)
         elif not port.busy and port.runs[0] is run and all(each._flying[0] is run for each in streams):
             port.busy, run.start = True, max(run.due, port.free, *(each._end for each in streams))
             run.least = (run.bursts - 1) * cost.cycles + cost.port_cycles
@@ -222,7 +226,7 @@ class Stream:
         free = end + first.turnaround - first.cost.early - (run.bursts - 1) * first.cost.cycles / 2
         for stream, transfer in zip(first.streams, run.transfers, strict=True):
             stream._flying.popleft()
-            stream._end = end
+            stream._end, stream._backed_up = end, run.start - run.due > first.lead + first.turnaround
             fabric.at(free, partial(stream._release, run.bursts))
             if run.is_last:
                 fabric.at(fabric.now, partial(transfer.on_end, end))
