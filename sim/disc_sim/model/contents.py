@@ -28,6 +28,7 @@ class Contents:
         masks = (task.layer.block_mask for task in compiled.tasks(Attending))
         self._block_masks = {mask.masks.region: mask for mask in masks if mask}
         self._made: dict[Region, NDArray[np.uint8]] = {}
+        self._by_density: dict[int, NDArray[np.intp]] = {}
 
     def mask(self, address: int) -> bytes:
         """A row of a constant that `load_keys` reads."""
@@ -54,14 +55,19 @@ class Contents:
         """For a unit's mask, the address of another of its head and block, and the units between them.
 
         Only the first units of a long loop are timed, and those are no fair sample of a mask with structure.
+        So they stand for units that are spread evenly from the sparsest to the densest.
         """
         region, offset = self._find(address)
         mask = self._block_masks.get(region)
         if mask is None or mask.units < 2 * LEAST_SKIPPED:
             return address, 0
         number = offset // mask.masks.stride
-        displacement = int(number * _GOLDEN_RATIO % 1 * mask.units) - number % mask.units
-        return address + displacement * mask.masks.stride, displacement
+        own, stride = number % mask.units, mask.masks.stride
+        if (first := address - own * stride) not in self._by_density:
+            masks = self._constant(first)[: mask.units * stride].reshape(mask.units, stride)
+            self._by_density[first] = np.argsort(np.unpackbits(masks, 1).sum(1), kind="stable")
+        displacement = int(self._by_density[first][int(number * _GOLDEN_RATIO % 1 * mask.units)]) - own
+        return address + displacement * stride, displacement
 
     def _find(self, address: int) -> tuple[Region, int]:
         index = bisect_right(self._starts, address) - 1
