@@ -7,7 +7,7 @@ from typing import Any
 
 from disc.compiler.assembly.assembler import Assembler, Span, Sum, Value, even_size
 from disc.compiler.assembly.barriers import Barriers, Members, Tokens
-from disc.compiler.memory import Extent, Kind, Lifetime, Matrix, Region
+from disc.compiler.memory import Extent, Kind, Matrix, Region
 from disc.isa import costs
 from disc.isa import instructions as isa
 from disc.isa.buffers import Buffer, Geometry
@@ -66,6 +66,8 @@ class Emitter(Assembler):
         """What each load and store touches, by position."""
         self._addresses, self.alone, self._barriers = addresses, alone, Barriers(self, alone)
         self._writable: set[Extent] = set()
+        self._written: set[Region] = set()
+        """By the tasks so far. A load from any other region waits for no store, nor for the other cores."""
 
     def sync(self) -> None:
         """End an epoch."""
@@ -75,6 +77,7 @@ class Emitter(Assembler):
     def begin(self, writes: Iterable[Matrix]) -> None:
         """Start a task that was scheduled as one that `writes` only those."""
         self._writable = {matrix.extent for matrix in writes}
+        self._written |= {extent.region for extent in self._writable}
         if not self.alone:
             self._barriers.forget()
 
@@ -199,7 +202,7 @@ class Emitter(Assembler):
         **fields: Any,
     ) -> None:
         """`rows` count from `first_row`. Give `fence=False` if no earlier store of this job writes them."""
-        fields.setdefault("fence", matrix.region.lifetime is not Lifetime.HOST)
+        fields.setdefault("fence", matrix.region in self._written)
         self._transfer(instruction, matrix, rows, columns, first_row, **fields)
 
     def store(
