@@ -3,20 +3,23 @@
 import tracemalloc
 from contextlib import closing
 from dataclasses import dataclass, replace
+from importlib import import_module
 from itertools import combinations
 
 import numpy as np
 import pytest
 
 from disc import quantisation
-from disc.compiler import compile_graph, listing
+from disc.compiler import bands, compile_graph, listing
 from disc.compiler.kernels.elementwise import Copying
 from disc.compiler.kernels.linear import Multiplication
-from disc.config import PRESETS
+from disc.compiler.planning.linear import best_cut
+from disc.config import KIB, PRESETS
 from disc.device import DeviceOptions
 from disc.device.backend import RtlBackend
 from disc.device.operations import Kind, Operation, Vector
 from disc.device.program_file import Job, Program, Stage, digest_weights, write_program
+from disc.dram import Dram
 from disc.errors import UserError
 from disc.isa.instructions import SCRATCHPAD, Traffic
 from disc.operators import PATCHES, Attention, GatedAdd, Graph, Join, Linear, Quantise, Split, Step, work
@@ -130,6 +133,40 @@ def test_temporaries_share_memory_but_never_within_an_epoch(config):
     for regions in epochs.values():
         for a, b in combinations(sorted(regions, key=program.addresses.get), 2):
             assert program.addresses[a] + a.size <= program.addresses[b]
+
+
+def test_bands_with_staged_weights_give_the_same_bits(monkeypatch):
+    """Of three layers in a row, only the first two can take turns."""
+    monkeypatch.setattr(bands, "_best_count", lambda *_: 3)
+    monkeypatch.setattr(
+        import_module("disc.compiler.schedule"),
+        "best_cut",
+        lambda team, work: replace(best_cut(team, work), staged=bool(work.staging)),
+    )
+    layers = [linear("a", "x", gelu="tanh"), linear("b", "a", gelu="tanh"), linear("c", "b")]
+    plain = graph_of(OPERANDS[0], *layers)
+    sliced = (replace(each, differential=True, short_sums=True) for each in layers)
+    graph = graph_of(OPERANDS[0], *sliced, coarse=dict.fromkeys("xab", 0.1))
+    program = compiled(graph, FOUR_CORES)
+    tasks = list(program.tasks(Multiplication))
+    assert [task.name for task in tasks] == [*"ababab", "c"]
+    assert all(program.code[Step()].addresses[task.weight.region] >= SCRATCHPAD for task in tasks)
+    (parameters, patches), stalls = quantised(graph, plain), DeviceOptions(stall_seed=1)
+    passes = [patches, patches * 1.1]
+    assert_equal_passes(parameters, FOUR_CORES, TEXT, passes, {}, [Step()] * 2, stalls, layers=False)
+
+
+@pytest.mark.parametrize(("scratchpad", "banded"), [(256 * KIB, True), (4096 * KIB, False)])
+def test_bands_keep_a_large_tensor_out_of_a_narrow_memory(scratchpad, banded):
+    graph, tokens = stack(1, 256), 2048
+    hidden, config = tokens * 256, replace(PRESETS["small"], cores=2, scratchpad=scratchpad)
+    model = BranchModel(graph, config, tokens, TEXT, [Step()], DeviceOptions(shared_bandwidth=2))
+    program = compile_graph(
+        without_values(graph), config, work.row_counts(graph, tokens, TEXT), {Step()}, dram=Dram(bandwidth=2)
+    )
+    assert (len(list(program.tasks(Multiplication))) > 2) == banded
+    # The input's operands and the output's reals may be written, but nothing else.
+    assert model.counters(Step(), Sparsity(tokens))["written_bytes"] < 3.5 * hidden
 
 
 def test_a_fused_result_takes_no_memory():

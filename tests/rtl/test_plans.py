@@ -6,6 +6,7 @@ from importlib import import_module
 import pytest
 
 import models
+from disc.compiler import bands
 from disc.compiler.kernels import attention
 from disc.compiler.planning.linear import Cut, best_cut
 from disc.config import PRESETS
@@ -16,6 +17,7 @@ from equality import (
     REPLAY,
     SHARING,
     STORE,
+    WHOLE_METHODS,
     assert_equal_on,
     assert_equal_passes,
     block_masks,
@@ -48,6 +50,17 @@ def test_sar_stores_its_scores_or_computes_them_again(monkeypatch):
             assert_equal_on(module, TINY, [STORE, REPLAY], adapt=block_masks)[1].counters["useful"]
         )
     assert products[0] < products[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", WHOLE_METHODS)
+@pytest.mark.parametrize("family", ["pixart", "sd3", "flux"])
+def test_bands_of_tokens_overwrite_the_residual_stream(monkeypatch, family, method):
+    counts = []
+    monkeypatch.setattr(bands, "_best_count", lambda *_: counts.append(3) or 3)
+    (steps, adapt), stalls = WHOLE_METHODS[method], DeviceOptions(stall_seed=1)
+    assert_equal_on(getattr(models, family)(), SHARING, steps, adapt=adapt, options=stalls, layers=False)
+    assert counts
 
 
 @pytest.mark.slow

@@ -1,25 +1,20 @@
 """The second pass: which tasks run as one, how the cores divide them, and where they wait for each other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from disc.compiler import fusion
+from disc.compiler.assembly.barriers import Tokens
+from disc.compiler.bands import in_bands
+from disc.compiler.kernels.elementwise import Copying
 from disc.compiler.kernels.linear import Multiplication
 from disc.compiler.lower import Job
-from disc.compiler.memory import Extent, Lifetime
-from disc.compiler.planning.linear import LinearWork, best_cut, differences_pay
+from disc.compiler.memory import Extent, Lifetime, Region
+from disc.compiler.planning.linear import best_cut, differences_pay
 from disc.compiler.planning.team import Team
-from disc.compiler.tasks import Task
+from disc.compiler.tasks import Phase, Task
+from disc.compiler.temporaries import Residents, Temporaries
 from disc.compiler.tiling import LinearTiling
-
-
-@dataclass(frozen=True)
-class Phase:
-    """A task, within which no core touches what another writes."""
-
-    task: Task
-    epoch: int
-    """All cores have ended one epoch's transfers before any stores in the next, or loads what was stored."""
 
 
 @dataclass(frozen=True)
@@ -27,59 +22,74 @@ class Schedule:
     job: Job
     cores: int
     phases: Sequence[Phase]
+    residents: Collection[Region] = ()
+    """The temporaries that the layers' cuts count on finding in the scratchpad, in the order of placing."""
+
+
+class _Staging(Copying):
+    """Of a layer's weights, to the scratchpad. It starts an epoch, so it can take what the last one freed."""
 
 
 def schedule(job: Job, team: Team, differences_forced: bool) -> Schedule:
-    tasks = [_carrying(task, team, differences_forced) for task in job.tasks]
-    tasks = fusion.with_additions(tasks, {matrix.region for matrix in job.results.values()})
-    tasks = [each for task in tasks for each in _cut(task, team)]
-    if team.cores > 1:
-        return Schedule(job, team.cores, list(_synchronised(tasks)))
-    # A core's units keep their order, but for a load after a store, which `barriers` sees to.
-    tasks = [_columns_first(task, team) for task in fusion.overlapped(tasks)]
-    return Schedule(job, 1, [Phase(task, epoch) for epoch, task in enumerate(tasks)])
+    kept = {matrix.region for matrix in job.results.values()}
+    tasks = fusion.with_additions([_carrying(task, team, differences_forced) for task in job.tasks], kept)
+    if team.cores == 1:
+        # A core's units keep their order, but for a load after a store, which `barriers` sees to.
+        tasks = fusion.overlapped([_cut_alone(task, team) for task in tasks])
+        return Schedule(job, 1, [Phase(_columns_first(task, team), at) for at, task in enumerate(tasks)])
 
-
-def _work(layer: Multiplication, team: Team, rows: int) -> LinearWork:
-    additions = [each for each in (layer.addition, layer.refilling and layer.refilling.addition) if each]
-    results = [*layer.results, *(each.result for each in additions)]
-    residuals = [
-        *(each.residual for each in additions),
-        *([layer.refilling.cache] if layer.refilling else []),
-    ]
-    source_external = team.is_external(layer.source)
-    beside = 0 if source_external else layer.source.region.size
-    return LinearWork(
-        rows,
-        layer.width,
-        layer.depth,
-        source_external,
-        tuple((each.kind, team.is_external(each, beside)) for each in results),
-        tuple(team.is_external(each, beside) for each in residuals),
-        layer.carried is not None,
-        bool(layer.carried and layer.carried.short),
-    )
+    # The scratchpad is filled for a draft, so that the cuts are chosen for where their matrices will lie.
+    draft = list(_synchronised(tasks))
+    temporaries = Temporaries(draft, kept)
+    if len(banded := in_bands(draft, temporaries, team)) > len(tasks):
+        draft = list(_synchronised(banded))
+        temporaries = Temporaries(draft, kept)
+    residents = Residents(temporaries, team.config, team.scratchpad_bytes)
+    tasks = [each for phase in draft for each in _cut(phase.task, team, temporaries, residents)]
+    return Schedule(job, team.cores, list(_synchronised(tasks)), residents.order)
 
 
 def _carrying(task: Task, team: Team, differences_forced: bool) -> Task:
     """All kinds of step must keep a layer's state alike, so this precedes fusion and plans for all rows."""
     if not isinstance(task, Multiplication) or not task.carried:
         return task
-    temporary = replace(task.results[0].region, lifetime=Lifetime.TEMPORARY)
-    result = replace(task.results[0], extent=task.results[0].extent._replace(region=temporary))
-    work = _work(replace(task, results=(result,)), team, task.source.rows)
+    source, result, room = task.source, task.results[0], team.scratchpad_bytes
+    source_inside = source.region.lifetime is Lifetime.TEMPORARY and source.region.size <= room
+    result_inside = result.region.size + source.region.size * source_inside <= room
+    work = task.work(lambda each: not (source_inside if each is source else result_inside))
+    work = replace(work, rows=source.rows)
     if differences_forced or task.carried.short or differences_pay(team, work):
-        return replace(task, cut=best_cut(team, work))
+        return replace(task, carried=replace(task.carried, groups=best_cut(team, work).groups))
     return replace(task, carried=None)
 
 
-def _cut(task: Task, team: Team) -> list[Task]:
+def _cut_alone(task: Task, team: Team) -> Task:
     if not isinstance(task, Multiplication):
-        return [task]
-    rows = -(-task.source.rows // 2) if task.tokens.listed else task.source.rows
-    cut = task.cut or best_cut(team, _work(task, team, rows))
-    layer = replace(task, groups=cut.groups, grid=cut.grid, cut=cut)
-    return [layer] if cut.copies_operands else [layer, *task.operand_copy()]
+        return task
+    return task.cut_by(best_cut(team, task.work(lambda _: True)))
+
+
+def _cut(task: Task, team: Team, temporaries: Temporaries, residents: Residents) -> Iterator[Task]:
+    """With the copies that its cut needs. Weights that it stages join the `residents`."""
+    if not isinstance(task, Multiplication):
+        yield task
+        return
+    weight, users = task.weight, temporaries.users[task.weight.region]
+    staged = Region(task.name, "staged weights", weight.size, Lifetime.TEMPORARY)
+    epochs = range(users[0].epoch, users[-1].epoch + 1)
+    is_staged = staged in residents
+    can_stage = is_staged or (task is users[0].task and residents.arena.has_room(staged.size, epochs))
+    work = task.work(lambda each: each.region not in residents, 1 / len(users) if can_stage else None)
+    layer = task.cut_by(cut := best_cut(team, work))
+    if cut.staged:
+        layer = replace(layer, weight=replace(weight, extent=Extent(staged, 0, staged.size)))
+    if cut.staged and not is_staged:
+        residents.add(staged, epochs)
+        yield _Staging(
+            name=task.name, block=task.block, tokens=Tokens(weight.rows), source=weight, result=layer.weight
+        )
+    yield layer
+    yield from [] if cut.copies_operands else layer.operand_copy()
 
 
 def _columns_first(task: Task, team: Team) -> Task:
@@ -96,7 +106,7 @@ def _synchronised(tasks: Sequence[Task]) -> Iterator[Phase]:
     for task in tasks:
         touches = {each.extent for each in task.matrices if each.region.lifetime is not Lifetime.HOST}
         writes = {each.extent for each in task.writes}
-        if any(
+        if isinstance(task, _Staging) or any(
             a.overlaps(b) for own, old in ((touches, written), (writes, touched)) for a in own for b in old
         ):
             epoch, touched, written = epoch + 1, set(), set()

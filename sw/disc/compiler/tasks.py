@@ -67,6 +67,15 @@ class Task:
         return any(each.extent.overlaps(matrix.extent) for each in self.matrices)
 
 
+@dataclass(frozen=True)
+class Phase:
+    """A task, within which no core touches what another writes."""
+
+    task: Task
+    epoch: int
+    """All cores have ended one epoch's transfers before any stores in the next, or loads what was stored."""
+
+
 def _matrices(value: object) -> Iterator[Matrix]:
     if isinstance(value, Matrix):
         yield value

@@ -26,6 +26,9 @@ class Addition:
         residual, result = self.residual.piece(index, width), self.result.piece(index, width)
         return Addition(residual, self.gate and self.gate.piece(index, width), result)
 
+    def view(self, first: int, rows: int) -> "Addition":
+        return Addition(self.residual.view(first, rows), self.gate, self.result.view(first, rows))
+
     def load_tile(self, code: Emitter, rows: Rows, columns: Span) -> None:
         if self.gate:
             code.load(isa.LOAD_FACTOR, self.gate, one_row(0), columns)
@@ -71,7 +74,7 @@ class Copying(Task):
 
     def emit(self, code: Emitter, group: Value, *shares: Tokens) -> None:
         source, (tokens,) = self.source, shares
-        if source.kind is Kind.OPERANDS:
+        if source.kind is not Kind.REALS:
             code.reading(source)
             for rows in code.row_tiles(tokens, code.geometry.tile_rows):
                 copy_operands(code, source, self.result, rows, Span(0, source.width))

@@ -1,6 +1,8 @@
 """Linear layers, with what follows them while a tile is still on the chip."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from disc.compiler.kernels.norms import Normalising
 from disc.compiler.kernels.reuse import Refilling
 from disc.compiler.lower import Lowering, tasks_of
 from disc.compiler.memory import Kind, Lifetime, Matrix
-from disc.compiler.planning.linear import Cut, sums_transfers
+from disc.compiler.planning.linear import Cut, LinearWork, sums_transfers
 from disc.compiler.tasks import Task
 from disc.compiler.tiling import LinearTiling
 from disc.isa import instructions as isa
@@ -32,8 +34,11 @@ class Carried:
 
     operands: Matrix
     sums: Matrix
-    """Each tile of columns has all its rows together, so every kind of step must cut the layer alike."""
     short: bool
+    groups: int | None = None
+    """Of columns, in every kind of step, since each tile of columns has all its rows of `sums` together."""
+    first_row: int = 0
+    """The one that the task's first token has in both."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -101,6 +106,39 @@ class Multiplication(Task):
             free and self.width == refilling.cache.width and self.source.rows >= refilling.reused.listed.rows
         )
 
+    def work(self, is_external: Callable[[Matrix], bool], staging: float | None = None) -> LinearWork:
+        """What the planner cuts. A list is taken to hold half of the tokens."""
+        carried, refilling = self.carried, self.refilling
+        additions = [each for each in (self.addition, refilling and refilling.addition) if each]
+        results = [*self.results, *(each.result for each in additions)]
+        residuals = [*(each.residual for each in additions), *([refilling.cache] if refilling else [])]
+        return LinearWork(
+            ceil_div(self.source.rows, 2) if self.tokens.listed else self.source.rows,
+            self.width,
+            self.depth,
+            is_external(self.source),
+            tuple((each.kind, is_external(each)) for each in results),
+            tuple(map(is_external, residuals)),
+            differential=carried is not None,
+            short_sums=bool(carried and carried.short),
+            groups=carried and carried.groups,
+            staging=staging if carried else None,
+        )
+
+    def cut_by(self, cut: Cut) -> "Multiplication":
+        return replace(self, groups=cut.groups, grid=cut.grid, cut=cut)
+
+    def on_rows(self, first: int, count: int) -> "Multiplication":
+        """On some of its tokens, which are in no list."""
+        return replace(
+            self,
+            tokens=Tokens(count),
+            source=self.source.view(first, count),
+            results=tuple(each.view(first, count) for each in self.results),
+            addition=self.addition and self.addition.view(first, count),
+            carried=self.carried and replace(self.carried, first_row=first),
+        )
+
     def operand_copy(self) -> list[Task]:
         if not self.carried:
             return []
@@ -110,7 +148,7 @@ class Multiplication(Task):
                 block=self.block,
                 tokens=self.tokens,
                 source=self.source,
-                result=self.carried.operands,
+                result=self.carried.operands.from_row(self.carried.first_row),
             )
         ]
 
@@ -236,12 +274,13 @@ class _Kernel:
     def _copy_operands(self, carried: Carried, rows: Rows, depth: Span) -> None:
         """Several groups of columns have read these together, so each copies a share of the rows."""
         code, source, groups = self._code, self._layer.source, self._cut.groups
+        kept = carried.operands.from_row(carried.first_row)
         if groups == 1 or rows.indexed:  # a load cannot start within the indices
             with code.unless_below(0, self._group):
-                copy_operands(code, source, carried.operands, rows, depth)
+                copy_operands(code, source, kept, rows, depth)
             return
         with code.divided(rows, Members(groups, self._group, 0)) as own:
-            copy_operands(code, source, carried.operands, own, depth)
+            copy_operands(code, source, kept, own, depth)
 
     def _normalise_next(self, norm: Normalising, tokens: Tokens, rows: Rows, columns: Span) -> None:
         """Wide rows would hold up the weights, so a few of them go beside each tile of columns."""
@@ -260,21 +299,7 @@ class _Kernel:
     def _multiply(self, rows: Rows, columns: Span, depth: Span, age: int) -> None:
         code, layer, geometry = self._code, self._layer, self._geometry
         stay = self._tiling.weights_stay and age != 0
-        if layer.carried and depth.first:  # their room is free long before the weights' and the operands'
-            self._move_sums(layer.carried, rows, columns, storing=False)
-        if self._tiling.weights_stay:
-            with code.unless_below(0, rows.start):
-                self._load_weights(columns, depth, rows.sharers)
-        else:
-            self._load_weights(columns, depth, rows.sharers)
-        if columns.first or not self._tiling.operands_stay:
-            sharers = self._cut.grid.cluster_axes * self._cut.shares_operands
-            code.load(isa.LOAD_OPERANDS, layer.source, rows, depth, sharers=sharers)
-            if layer.carried:
-                code.load(
-                    isa.LOAD_PREVIOUS, layer.carried.operands, rows, depth, sharers=sharers, fence=False
-                )
-
+        self._load_inputs(rows, columns, depth)
         instruction = isa.SLICED if layer.carried else isa.MATMUL
         fields = {
             "chunks": ceil_div(depth.size, geometry.width),
@@ -291,19 +316,37 @@ class _Kernel:
         else:
             code.queue(instruction, rows.count, **fields)
 
-    def _load_weights(self, columns: Span, depth: Span, sharers: Value) -> None:
-        geometry, batch = self._geometry, self._geometry.weight_batch
-        rows = Rows(columns.start // batch, columns.size // batch)
+    def _load_inputs(self, rows: Rows, columns: Span, depth: Span) -> None:
+        code, carried, cut = self._code, self._layer.carried, self._cut
+        if carried and depth.first:  # their room is free long before the weights' and the operands'
+            self._move_sums(carried, rows, columns, storing=False)
+        loads = [partial(self._load_weights, rows, columns, depth)]
+        if columns.first or not self._tiling.operands_stay:
+            load = partial(
+                code.load, rows=rows, columns=depth, sharers=cut.grid.cluster_axes * cut.shares_operands
+            )
+            loads.append(partial(load, isa.LOAD_OPERANDS, self._layer.source))
+            if carried:
+                # The last tile's sums leave between the first two steps' loads, and hold up external ones.
+                kept, place = carried.operands.from_row(carried.first_row), int(not cut.staged)
+                loads.insert(place if depth.first else 2, partial(load, isa.LOAD_PREVIOUS, kept, fence=False))
+        for each in loads:
+            each()
+
+    def _load_weights(self, rows: Rows, columns: Span, depth: Span) -> None:
+        code, geometry, batch = self._code, self._geometry, self._geometry.weight_batch
+        batches = Rows(columns.start // batch, columns.size // batch)
         words = Span(depth.start * batch, round_up(depth.size, geometry.width) * batch)
         slots = ceil_div(columns.size, geometry.lanes)
-        self._code.load(isa.LOAD_WEIGHTS, self._layer.weight, rows, words, slots=slots, sharers=sharers)
+        with code.unless_below(0, rows.start if self._tiling.weights_stay else 0):
+            code.load(isa.LOAD_WEIGHTS, self._layer.weight, batches, words, slots=slots, sharers=rows.sharers)
 
     def _move_sums(self, carried: Carried, rows: Rows, columns: Span, storing: bool) -> None:
         sums, lanes = carried.sums, self._geometry.lanes
         width, first = round_up(columns.size, lanes), self._group * self._layer.width + columns.start
         own = replace(
             sums, width=width, stride=sums.kind.bytes_of(width), shift=first * sums.kind.bytes_of(sums.rows)
-        )
+        ).from_row(carried.first_row)
         load, store = sums_transfers(carried.short)
         sizes: dict[str, Any] = {"slots": width // lanes, "most_rows": self._most_rows}
         if storing:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import product
 
 from disc.compiler.assembly.shares import Grid
 from disc.compiler.memory import Kind
@@ -34,6 +35,10 @@ class LinearWork:
     """Likewise, the reals that it loads for each result."""
     differential: bool
     short_sums: bool
+    groups: int | None = None
+    """Of columns, if they are settled."""
+    staging: float | None = None
+    """If the scratchpad has room for its weights, the share of copying them that falls to these rows."""
     mean_width: float = 3
     """Of the differences. A cut matters most when they are narrow, so it is chosen for such."""
 
@@ -45,6 +50,8 @@ class Cut:
     """Of columns."""
     tile_rows: int
     tile_chunks: int | None = None
+    staged: bool = False
+    """Whether the weights are first copied to the scratchpad, since they are read more than once."""
 
     @property
     def shares_operands(self) -> bool:
@@ -65,11 +72,15 @@ def differences_pay(team: Team, work: LinearWork) -> bool:
     """Whether slices of a typical width save more cycles than their traffic costs."""
     sliced = replace(work, differential=True)
     cycles = _cycles(team, replace(sliced, mean_width=PAPER_MEAN_WIDTH), best_cut(team, sliced))
-    return cycles < (1 - _LEAST_SAVING) * _fastest(team, replace(work, differential=False))[0]
+    return cycles < (1 - _LEAST_SAVING) * fewest_cycles(team, replace(work, differential=False))
 
 
 def best_cut(team: Team, work: LinearWork) -> Cut:
     return _fastest(team, work)[1]
+
+
+def fewest_cycles(team: Team, work: LinearWork) -> float:
+    return _fastest(team, work)[0]
 
 
 @cache
@@ -77,17 +88,17 @@ def _fastest(team: Team, work: LinearWork) -> tuple[float, Cut]:
     """With more groups each core reads fewer weights, which may then stay in its banks, but more operands."""
     geometry = team.config.geometry
     most = geometry.tile_rows
-    best = Cut(Grid(team.cores), 1, most)
+    best = Cut(Grid(team.cores), work.groups or 1, most)
     least = _cycles(team, work, best)
     if team.cores == 1:
         return least, best
     unit = max(geometry.lanes, GROUP)
     even = (each for each in range(2, _MOST_VISITS * team.cores + 1) if work.width % (each * unit) == 0)
-    for groups in (1, *even):
-        for grid in team.grids(groups):
+    for groups in [work.groups] if work.groups else (1, *even):
+        for grid, staged in product(team.grids(groups), (False, True) if work.staging else [False]):
             rows = most
             while rows == most or rows >= _FEWEST_ROWS:
-                cut = Cut(grid, groups, rows)
+                cut = Cut(grid, groups, rows, staged=staged)
                 if _working(team, work, cut) >= least:
                     break
                 cycles, cut = _at_best_depth(team, work, cut, least)
@@ -125,7 +136,8 @@ def _cycles(team: Team, work: LinearWork, cut: Cut) -> float:
 
     # For one instruction of the array, and for one tile of results
     batch, own = geometry.weight_batch, 1 / grid.clusters if cut.shares_operands else 1
-    weights = team.moved(isa.LOAD_WEIGHTS, columns / batch, batch * tiling.tile_depth, 1 / grid.members)
+    fetched = 0 if cut.staged else 1 / grid.members
+    weights = team.moved(isa.LOAD_WEIGHTS, columns / batch, batch * tiling.tile_depth, fetched)
     operands = team.moved(isa.LOAD_OPERANDS, rows, operand_bytes, own * work.source_external)
     results, residuals, sums_in, sums_out = Moved(), Moved(), Moved(), Moved()
     for kind, external in work.results:
@@ -166,4 +178,9 @@ def _cycles(team: Team, work: LinearWork, cut: Cut) -> float:
     if work.differential and not cut.copies_operands:
         total += team.cycles(grid, copied * tiles) + _PHASE + 2 * team.dram.latency
     external = (with_weights * fresh + moved * (tiles - fresh)).read
+    if cut.staged and work.staging:
+        own_rows, size = work.width / batch / team.cores, batch * work.depth
+        staging = team.moved(isa.LOAD_SOURCE, own_rows, size) + team.moved(isa.STORE_REALS, own_rows, size, 0)
+        total += work.staging * (team.cycles(Grid(team.cores), staging) + _PHASE)
+        external += work.staging * staging.read
     return total + _TRAFFIC_PENALTY * external / team.config.bus_bytes

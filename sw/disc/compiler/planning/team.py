@@ -7,7 +7,6 @@ from functools import cache
 from typing import NamedTuple
 
 from disc.compiler.assembly.shares import Grid
-from disc.compiler.memory import Lifetime, Matrix
 from disc.config import Config
 from disc.dram import Dram
 from disc.isa import costs
@@ -28,13 +27,20 @@ class Moved:
     storing: float = 0
     read: float = 0
     written: float = 0
+    inside: float = 0
+    """The cycles of `loading` that are from the scratchpad."""
 
     def __add__(self, other: "Moved") -> "Moved":
         cycles = self.loading + other.loading, self.storing + other.storing
-        return Moved(*cycles, self.read + other.read, self.written + other.written)
+        sizes = self.read + other.read, self.written + other.written
+        return Moved(*cycles, *sizes, self.inside + other.inside)
 
     def __mul__(self, times: float) -> "Moved":
-        return Moved(self.loading * times, self.storing * times, self.read * times, self.written * times)
+        cycles, sizes = (
+            (self.loading * times, self.storing * times),
+            (self.read * times, self.written * times),
+        )
+        return Moved(*cycles, *sizes, self.inside * times)
 
 
 class Load(NamedTuple):
@@ -72,11 +78,6 @@ class Team:
     def scratchpad_bytes(self) -> int:
         return self.config.scratchpad_bytes // (1 + self.paired)
 
-    def is_external(self, matrix: Matrix, beside: int = 0) -> bool:
-        """Whether it is likely to be left out of the scratchpad, where `beside` bytes go first."""
-        region = matrix.region
-        return region.lifetime is not Lifetime.TEMPORARY or region.size + beside > self.scratchpad_bytes
-
     def grids(self, groups: int) -> Iterator[Grid]:
         """All cores first. Fewer may be faster, since each reads what its share needs."""
         axes = self.config.axes[: -1 if self.paired else None]
@@ -96,13 +97,20 @@ class Team:
         """`external` is this core's share of the rows' bytes in external memory."""
         cycles, size = _row(self.config, self.dram.line_bytes, transfer, row_bytes)
         if transfer.unit is Unit.LOAD:
-            return Moved(loading=rows * cycles, read=rows * size * external)
+            return Moved(
+                loading=rows * cycles, read=rows * size * external, inside=rows * cycles * (not external)
+            )
         return Moved(storing=rows * cycles, written=rows * size * external)
 
     def cycles(self, grid: Grid, moved: Moved, working: float = 0) -> float:
         """If each of a grid's cores moves so much, while its other units work for so long."""
         config, users = self.config, grid.cores * (1 + self.paired)
-        at_memory = users * (moved.read + moved.written) / self.dram.sustained
+        byte_cycles = users / self.dram.sustained
+        # Loads keep their order, so while all cores read the scratchpad the memory has only stores to serve.
+        reading = moved.inside + byte_cycles * (moved.read + min(moved.read, moved.written))
+        at_memory = max(
+            byte_cycles * (moved.read + moved.written), reading if byte_cycles * moved.read else 0
+        )
         if config.port_count < config.cores:
             each_way = config.port_count * config.bus_bytes
             at_memory = max(at_memory, users * max(moved.read, moved.written) / each_way)
