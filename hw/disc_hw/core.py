@@ -18,7 +18,7 @@ from disc_hw.control import Monitor, Sequencer
 from disc_hw.control.counters import events_signature
 from disc_hw.control.supervisor import REPORT
 from disc_hw.dma import Dma
-from disc_hw.parts.pipeline import delay
+from disc_hw.parts.pipeline import delay, register
 from disc_hw.vector import VectorUnit
 
 
@@ -165,6 +165,7 @@ class Core(wiring.Component):
             m.d.comb += events.sync_waits.eq((monitor.cause == Cause.CONTROL) & idle)
         for kind in Traffic:
             loaded, stored = (
-                Mux(moved.traffic == kind, moved.bytes, 0) for moved in (dma.loaded, dma.stored)
+                register(m, Mux(moved.traffic == kind, moved.bytes, 0), kind.name.lower())
+                for moved in (dma.loaded, dma.stored)
             )
             m.d.comb += getattr(events, f"{kind.name.lower()}_bytes").eq(loaded + stored)

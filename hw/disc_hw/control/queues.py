@@ -1,8 +1,9 @@
 """The units' queues, and the scoreboard that makes them behave as if run in program order."""
 
+import operator
 from typing import Any
 
-from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -13,6 +14,7 @@ from disc_hw import ports
 from disc_hw.control.renamer import can_follow, claim_layout, possible_claims
 from disc_hw.parts.pipeline import register, wire
 from disc_hw.parts.ring import Ring
+from disc_hw.parts.trees import tree
 
 ENTRY = data.StructLayout({"number": range(QUEUE_DEPTH), "valid": 1})
 """One of a queue's, or none."""
@@ -62,7 +64,7 @@ class Queue(wiring.Component):
         self._layout = ports.command_layout(geometry, unit)
         self._possible = possible_claims(geometry, unit).as_bits()
         self._needed = needed_bits(geometry, unit)
-        self._follows = [can_follow(geometry, unit, earlier) for earlier in Unit]
+        self._followed = [earlier for earlier in Unit if can_follow(geometry, unit, earlier)]
         super().__init__(
             {
                 "push": In(1),
@@ -92,15 +94,15 @@ class Queue(wiring.Component):
 
         fills = wire(m, self.push << tail, "fills")
         self._find_conflict(m, fills)
-        waits = [self._wait(m, entry, fills[entry]) for entry in range(QUEUE_DEPTH)]
-        blocked = Cat(wait.any() for wait in waits)
+        waits = [self._wait(m, unit, fills) for unit in Unit]
+        blocked = tree(waits, operator.or_)
         free = ~self.command.valid | self.command.ready
         pushed, popped = Value.cast(self.pushed), dict(zip(kept, commands.popped, strict=True))
         m.d.comb += [
             self.full.eq(self.pending.all()),
             commands.push.eq(self.push),
             commands.pushed.eq(Cat(pushed[bit] for bit in kept)),
-            self.awaited.eq(Mux(commands.any, Array(waits)[head], 0)),
+            self.awaited.eq(Mux(commands.any, Cat(each.bit_select(head, 1) for each in waits), 0)),
             commands.pop.eq(commands.any & free & ~blocked.bit_select(head, 1)),
             self.command.payload.eq(Cat(popped.get(bit, Const(0, 1)) for bit in range(len(pushed)))),
         ]
@@ -123,16 +125,22 @@ class Queue(wiring.Component):
             with m.If(chosen[entry]):
                 m.d.comb += self.conflict.number.eq(entry)
 
-    def _wait(self, m: Module, entry: int, filled: Value) -> Value:
-        """A bit for each queue that the entry waits for."""
-        waits = []
-        for unit, follows, conflict, ended in zip(
-            Unit, self._follows, self.conflicts, self.endings, strict=True
-        ):
-            waiting = Signal(name=f"waits_{entry}_for_{unit}", reset_less=True)
-            if follows:
-                number = register(m, conflict.number, f"awaited_{entry}_in_{unit}", filled)
-                ends = ended.valid & (ended.number == number)
-                m.d.sync += waiting.eq(Mux(filled, conflict.valid, waiting & ~ends))
-            waits.append(waiting)
-        return Cat(waits)
+    def _wait(self, m: Module, unit: Unit, fills: Signal) -> Signal:
+        """A bit for each entry: whether it waits for that unit's queue."""
+        waiting, index = (
+            Signal(QUEUE_DEPTH, name=f"waiting_for_{unit}", reset_less=True),
+            list(Unit).index(unit),
+        )
+        if unit not in self._followed:
+            return waiting
+        conflict, ended = self.conflicts[index], self.endings[index]
+        numbers: Any = Signal(
+            data.ArrayLayout(len(ended.number), QUEUE_DEPTH), name=f"awaited_in_{unit}", reset_less=True
+        )
+        with m.If(ended.valid):
+            m.d.sync += waiting.eq(waiting & Cat(number != ended.number for number in numbers))
+        with m.If(self.push):
+            for entry, filled in enumerate(fills):
+                with m.If(filled):
+                    m.d.sync += [waiting[entry].eq(conflict.valid), numbers[entry].eq(conflict.number)]
+        return waiting
