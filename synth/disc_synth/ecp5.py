@@ -1,5 +1,6 @@
 """From a configuration to a bitstream for an ECP5 board."""
 
+import json
 import re
 import time
 from pathlib import Path
@@ -10,6 +11,7 @@ from disc.errors import UserError
 from disc_hw.export import verilog_files
 from disc_synth.board.sources import BOARD_TOP, Board, board_files
 from disc_synth.board.top import HERTZ
+from disc_synth.carries import absorb_luts
 from disc_synth.placement.floor import BLOCK_RAM, DSP
 from disc_synth.routing import CONFIGURATION, RESOURCES, SMALLER, place_and_route
 from disc_synth.tools import find_tool, run_yosys
@@ -42,6 +44,9 @@ def build_bitstream(config: Config, board: Board, folder: Path, seed: int) -> tu
     _check_size(config, board)
     began = time.monotonic()
     run_yosys(yosys, folder, board_files(config, board) | verilog_files(config), _SYNTHESIS)
+    netlist = json.loads((folder / "netlist.json").read_text())
+    absorb_luts(netlist["modules"][BOARD_TOP])
+    (folder / "netlist.json").write_text(json.dumps(netlist))
     device = [*board.part, "--lpf", f"{BOARD_TOP}.lpf"]
     figures = read_report(place_and_route(nextpnr, device, board.floor, folder, HERTZ, seed))
     ecppack.run(["--compress", CONFIGURATION, "routed.bit"], folder, "ecppack.log")
