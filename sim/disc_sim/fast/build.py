@@ -20,6 +20,7 @@ _SHARED = ("disc_lane", "disc_result_column", "disc_vector_element", "disc_vecto
 
 VERILATOR_FLAGS = (
     *("-O3", "--x-assign", "fast", "--x-initial", "unique", "--no-assert", "-fno-dfg", "-fno-table"),
+    *("--gate-stmts", "5000"),  # or large logic is worked out even while its register is not enabled
     *("--compiler-include", "signed.h"),
 )
 _TRACE_FLAGS = ("--trace", "--trace-max-width", "65536")
