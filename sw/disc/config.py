@@ -141,6 +141,11 @@ class Config:
         return usual if self.cores > 1 else 0
 
     @property
+    def one_core(self) -> "Config":
+        """Without what the cores share."""
+        return replace(self, cores=1, ports=None, scratchpad=None, multicast=False)
+
+    @property
     def can_pair(self) -> bool:
         """Whether the cores can form two teams, which run a program each."""
         return self.cores % 2 == 0
@@ -203,6 +208,7 @@ PRESETS = {
         lanes=16,
         width=64,
         vector_width=8,
+        vector_fold=2,
         bus_bits=128,
         memory=1400 * KIB,
         slack=8,

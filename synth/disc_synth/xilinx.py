@@ -44,7 +44,7 @@ def commands(family: str, top: str) -> list[str]:
         run("xc7", "map_dsp:coarse"),
         run(family, "coarse:map_memory"),
         # By itself it would take an UltraRAM only in place of four block RAMs, which are the scarcer.
-        *[f'setattr -set ram_style "ultra" t:$mem_v2 r:SIZE>{_BLOCK_RAM_WORDS} %i'] * (family == "xcup"),
+        *[f'setattr -set ram_style "ultra" t:$mem_v2 r:SIZE>={_BLOCK_RAM_WORDS} %i'] * (family == "xcup"),
         run(family, "map_memory:"),
         "tee -o cells.json stat -json",
     ]

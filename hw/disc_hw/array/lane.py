@@ -139,7 +139,10 @@ class Lane(wiring.Component):
         m.submodules.multipliers = multipliers = Multipliers(geometry)
         m.submodules.rounder = rounder = ScoreRounder()
         m.submodules.exponential = exponential = Exponential(geometry)
-        initial = self._weigh_groups(m, stages, multipliers, exponential.probability)
+        pair, probability = stages[_MULTIPLY], Signal.like(exponential.probability)
+        with m.If(pair.kept & pair.place.mix & ~pair.place.tail):
+            m.d.comb += probability.eq(exponential.probability)
+        initial = self._weigh_groups(m, stages, multipliers, probability)
         octave = Value.cast(query)[formats.SCORE_FRACTION_BITS : TOP.width]
         m.d.comb += [
             multipliers.mix.eq(stages[_MULTIPLY].place.mix),
@@ -169,7 +172,7 @@ class Lane(wiring.Component):
             self.narrow.eq(multiplied.place.narrow),
             self.mixed.eq(multiplied.place.mix & multiplied.kept & multiplied.place.finish),
         ]
-        self._queue_partials(m, stages, multipliers, rounder.score, exponential.probability)
+        self._queue_partials(m, stages, multipliers, rounder.score, probability)
         return m
 
     def _read_bank(self, m: Module, pair: Any) -> Value:
@@ -279,9 +282,7 @@ class Lane(wiring.Component):
         mixing = stages[_MIXED - 1]
         probability = delay(m, probability, _MIXED - 1 - _MULTIPLY, "probability")
         total = Signal(formats.BLOCK_TOTAL_BITS, reset_less=True)
-        m.d.sync += total.eq(
-            Mux(mixing.start, 0, total) + Mux(mixing.kept, probability.value << probability.shift, 0)
-        )
+        m.d.sync += total.eq(Mux(mixing.start, 0, total) + (probability.value << probability.shift))
 
         scored_all = Signal()
         m.d.sync += scored_all.eq(~scored.place.mix & scored.end)

@@ -30,7 +30,8 @@ class Multipliers(wiring.Component):
     """`weights` times `operand`, summed into `dot`; or, with `mix`, times `probabilities`, into `sums`.
 
     If `queued`, `query` stands for `operand`. The choice is made here, where it shares a LUT with the next.
-    Each group has a probability, a bit of `kept`, and a term in `terms`, which precede `dot` by a cycle.
+    Each group has a bit of `kept`, a probability, which is zero unless it is kept in a mix, and a term in
+    `terms`, which precede `dot` by a cycle.
     `dot` is zero unless it is `wanted` in that cycle.
     Each multiplier has an accumulator. `sums` are those with the word's products added, where it is kept;
     they are held for the next cycle's word only if that `follows`. In `lockstep`, `sums` are the products.
@@ -99,7 +100,7 @@ class Multipliers(wiring.Component):
             # What is not kept may never have been written, and a simulator makes nothing of zero times that.
             weights = [register(m, Mux(kept, each, 0), "weight") for each in self.weights[number].values]
             multiply = self._in_dsps if geometry.dsp else self._in_planes
-            group = multiply(m, number, weights, self.mix & kept, probability)
+            group = multiply(m, number, weights, probability)
             exponent = self._operand[number].exponent
             if not geometry.dsp:
                 exponent = Mux(self.mix, probability.shift, exponent)
@@ -119,14 +120,14 @@ class Multipliers(wiring.Component):
         m.d.comb += self.dot.eq(register(m, Mux(self.wanted, summed(terms, geometry.dsp), 0), "dot"))
         return m
 
-    def _in_dsps(self, m: Module, number: int, weights: list[Any], mixes: Any, probability: Any) -> _Group:
+    def _in_dsps(self, m: Module, number: int, weights: list[Any], probability: Any) -> _Group:
         """A DSP has room for the shifted probability, so one shifter serves the whole group.
 
         An operand takes the factor's upper byte, which leaves the lower one the same for all.
         """
         geometry = self._geometry
-        shifted = probability.value << self.weights[number].exponent[: VALUE_LIMIT.bit_length()]
-        scaled = wire(m, Mux(mixes, shifted, 0), f"scaled_{number}")
+        exponent = Mux(self.kept[number], self.weights[number].exponent[: VALUE_LIMIT.bit_length()], 0)
+        scaled = wire(m, probability.value << wire(m, exponent, "exponent"), f"scaled_{number}")
         totals = []
         for value, weight in zip(self._operand[number].values, weights, strict=True):
             factor = Cat(scaled[:8], Mux(self.mix, scaled[8:], value.as_unsigned())).as_signed()
@@ -140,10 +141,10 @@ class Multipliers(wiring.Component):
             by_plane = _held(m, planes.Partials(m, digits, weights, dsp=True), self.sliced)
         return _Group(chained([each[8:24].as_signed() for each in totals]), totals, by_plane)
 
-    def _in_planes(self, m: Module, number: int, weights: list[Any], mixes: Any, probability: Any) -> _Group:
+    def _in_planes(self, m: Module, number: int, weights: list[Any], probability: Any) -> _Group:
         """A probability is unsigned, so where its top bit is set the planes fall 256 weights short."""
         slicing, digits = self._geometry.slicing, []
-        byte = wire(m, Mux(mixes, probability.value, 0), f"probability_{number}")
+        byte = probability.value
         short = register(m, byte[-1], f"short_{number}")
         for index, value in enumerate(self._operand[number].values, GROUP * number):
             factor = register(m, Mux(self.mix, byte, value.as_unsigned()), "factor")

@@ -238,6 +238,6 @@ class Reducer(wiring.Component):
             port = self.sums.data[element]
             total = Signal(port.shape(), name=f"tails_{element}")
             before = Mux(goes_on, register(m, total, f"earlier_tails_{element}"), 0)
-            m.d.comb += total.eq(tree([before, *sums[element :: formats.GROUP]]))
+            m.d.comb += total.eq(summed([before, *sums[element :: formats.GROUP]], self._geometry.dsp))
             with m.If(of_tails):
                 m.d.comb += port.eq(total)
