@@ -122,8 +122,9 @@ def _runs(
     if own_ports and not memory.memory.bandwidth and not config.axes:
         return {rank: apart(rank) for rank in _sampled_ranks(cores)}, False
     first = run_in_step(lambda queues: run_core(0, queues, True), config, memory) if own_ports else apart(0)
+    share = working.mean(1)[first.demand.layers].mean()  # of the cores that make the first one's transfers
     # A core that skipped iterations would lose step with the others.
-    if (first.timed_events if alone else first.events * config.cores) <= _MOST_COUPLED:
+    if (first.timed_events if alone else first.events * config.cores * share) <= _MOST_COUPLED:
         runs = run_together(lambda rank, queues: run_core(rank, queues, alone), cores, config, memory)
         return dict(enumerate(runs)), True
     demand = first.demand.by_phase(len(first.cycles), working.mean(1))
