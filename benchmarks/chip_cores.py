@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 import reporting
+from chip_methods import CHIPS
 
-from disc.config import PRESETS
 from disc.device import DeviceOptions
 from disc.device.backend import RtlBackend
 from disc.golden.backend import GoldenBackend
@@ -19,11 +19,10 @@ from disc.methods import fmdq
 from disc.numbers.formats import round_up
 from disc.operators import Step
 from disc_sim.model import ModelledBackend, pictures
+from disc_studies.papers.published import DSTAR_SPARSITY
 from disc_studies.roofline import workloads
 
-MOVING, SAR_SPARSITY, MODEL_ERROR = 0.6, 0.45, 0.03
-CHIPS = {"disc-chip": (2048, "disc"), "dstar-chip": (1500, "dstar")}
-"""Each one's bytes a cycle, and its method."""
+MOVING, MODEL_ERROR = 0.6, 0.03
 STEPS = {
     "dense": [Step()],
     "disc": [
@@ -41,18 +40,19 @@ def work_of(method: str, tokens: int) -> tuple[workloads.Workload, list[np.ndarr
         moves = np.float32(random.random((tokens, 1)) < MOVING) / 2
         return block, [block.patches, block.patches + moves][: len(STEPS[method])]
     graph = fmdq.differential(block.graph, everywhere=False, short=True)
-    masked, _ = pictures.stated(pictures.Workload(graph, tokens, [{}], STEPS[method]), 0, SAR_SPARSITY)
+    masked, _ = pictures.stated(pictures.Workload(graph, tokens, [{}], STEPS[method]), 0, DSTAR_SPARSITY)
     moves = workloads.random_rows(*block.patches.shape, seed=1) / 5
     return replace(block, graph=masked.graph), [block.patches, block.patches + moves]
 
 
 def main() -> bool:
     parser = reporting.parser(__doc__)
-    parser.add_argument("chip", choices=CHIPS)
+    parser.add_argument("chip", choices=[f"{method}-chip" for method in CHIPS])
     parser.add_argument("cores", type=int)
     parser.add_argument("--tokens", type=int, default=96)
     options, table, missed = parser.parse_args(), {}, False
-    chip, (bandwidth, own_method) = PRESETS[options.chip], CHIPS[options.chip]
+    own_method = options.chip.removesuffix("-chip")
+    chip, bandwidth = CHIPS[own_method]
     share = options.cores / chip.cores
     scratchpad = round_up(round(chip.scratchpad_bytes * share), 2 * PAGE_BYTES)
     config = replace(chip, cores=options.cores, scratchpad=scratchpad)

@@ -8,10 +8,12 @@ import sys
 import reporting
 
 from disc_studies import estimate
+from disc_studies.papers import runs
 from disc_studies.papers.networks import NETWORKS
 from disc_studies.papers.published import DISC_CASES, DSTAR_CASES, DSTAR_SPARSITY
 
-BANDWIDTHS = {"disc": 2048, "dstar": 1500}
+CHIPS = {paper.lower(): (chip.config, chip.bandwidth) for paper, chip in runs.CHIPS.items()}
+"""By method."""
 
 
 def cases(method: str) -> list[tuple[str, int, dict[str, float], float, float]]:
@@ -36,9 +38,10 @@ def cases(method: str) -> list[tuple[str, int, dict[str, float], float, float]]:
 
 def main() -> bool:
     parser = reporting.parser(__doc__)
-    parser.add_argument("method", choices=BANDWIDTHS)
+    parser.add_argument("method", choices=CHIPS)
     options, table, missed = parser.parse_args(), {}, False
-    chip = {"config": f"{options.method}-chip", "bandwidth": BANDWIDTHS[options.method]}
+    config, bandwidth = CHIPS[options.method]
+    chip = {"config": config, "bandwidth": bandwidth}
     for name, steps, shares, utilisation, speed_up in cases(options.method):
         network = NETWORKS[name]
         dense = estimate(network.model, steps=steps, **chip, **network.sizes)

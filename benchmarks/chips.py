@@ -6,16 +6,16 @@ import reporting
 
 from disc.config import KIB, PRESETS
 from disc_studies import estimate
+from disc_studies.papers.runs import CHIPS
 
-CHIPS = {
-    "38 `paper` cores with 40 MiB": (replace(PRESETS["paper"], cores=38, scratchpad=40 * KIB * KIB), 2048),
-    "32 `paper` cores with 40 MiB": (replace(PRESETS["paper"], cores=32, scratchpad=40 * KIB * KIB), 1500),
-}
+CORES = {"DiSC": 38, "DSTAR": 32}
 
 
 def main() -> None:
     options, table = reporting.parser(__doc__).parse_args(), {}
-    for name, (config, bandwidth) in CHIPS.items():
+    for paper, cores in CORES.items():
+        config = replace(PRESETS["paper"], cores=cores, scratchpad=40 * KIB * KIB)
+        name, bandwidth = f"{cores} `paper` cores with 40 MiB", CHIPS[paper].bandwidth
         found = estimate("pixart-sigma-1024", config=config, bandwidth=bandwidth)
         operations = 2e-12 * found.figures["macs_executed"]
         table[name] = {
