@@ -17,7 +17,9 @@ class MeteredBackend:
         self._device, self._graph, self._config = device, graph, config
         self._memory = DeviceOptions(dram=options.memory)
         self.concurrent = device.concurrent
-        self.can_pair = isinstance(device, Pairing) and device.can_pair
+
+    def pairs(self, tokens: int, inputs: Mapping[str, Floats]) -> bool:
+        return isinstance(self._device, Pairing) and self._device.pairs(tokens, inputs)
 
     def open(
         self, tokens: int, inputs: Mapping[str, Floats], steps: set[Step], observer: Observer | None = None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from disc.config import KIB, Config
+from disc.config import KIB, PRESETS, Config
 from disc.device import DeviceOptions
 from disc.methods import load_method
 from disc_sim.model import pictures
@@ -52,3 +52,23 @@ def test_more_is_not_slower(number, monkeypatch):
     before = cycles(config, bandwidth, name, *rest)
     ratios = {what: cycles(*each, name, *rest) / before for what, each in more.items()}
     assert max(ratios.values()) <= 1.02, (ratios, more, name, rest)
+
+
+@pytest.mark.parametrize(
+    ("name", "guidance", "bandwidth", "less", "more"),
+    [
+        ("dit-xl-512", 4, 51, {"cores": 3}, {"cores": 4}),
+        ("dit-xl-256", 1, None, {"memory": 4000 * KIB}, {"memory": 8000 * KIB}),
+        pytest.param("dit-xl-256", 4, 20, {"cores": 8}, {"cores": 64}, marks=pytest.mark.slow),
+    ],
+    ids=["half a scratchpad for each branch", "one tile holds all rows", "cores that have nothing to do"],
+)
+def test_more_of_paper_is_not_slower(monkeypatch, name, guidance, bandwidth, less, more):
+    monkeypatch.setitem(SHAPES, name, SHAPES[name] | {"num_layers": 1})
+    before, after = (
+        cycles(
+            replace(PRESETS["paper"], **each), bandwidth, name, "dense", {"steps": 1, "guidance": guidance}
+        )
+        for each in (less, more)
+    )
+    assert after <= 1.02 * before

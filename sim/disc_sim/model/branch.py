@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from disc.compiler import compile_graph
+from disc.compiler import compile_graph, pairing_pays
 from disc.compiler.kernels.reuse import Selecting
 from disc.config import Config
 from disc.device import DeviceOptions
@@ -165,6 +165,14 @@ class BranchModel:
         return _Run(
             totals(by_layer, self._cores, self._config), spread(code.layers, by_layer, moved, measured)
         )
+
+
+def would_pair(
+    graph: Graph, config: Config, tokens: int, inputs: Mapping[str, Sized], memory: DeviceOptions | None
+) -> bool:
+    """As `RtlBackend.pairs`."""
+    dram = (memory or DeviceOptions()).memory
+    return config.can_pair and pairing_pays(without_values(graph), config, tokens, inputs, dram)
 
 
 def in_one_job(passes: Sequence[Pass]) -> list[Pass]:

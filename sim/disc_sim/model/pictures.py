@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from disc.numbers.formats import MASK_BLOCK
 from disc.operators import PATCHES, SAR_MODES, Attention, Graph, Step, unneeded, work
 from disc.operators.backend import Pass, in_groups
 from disc.pipeline.drawing.tally import Tally
-from disc_sim.model.branch import BranchModel, branch_model, in_one_job
+from disc_sim.model.branch import BranchModel, branch_model, in_one_job, would_pair
 from disc_sim.model.sparsity import Sparsity
 from disc_sim.model.stand_in import zeros
 
@@ -68,7 +68,8 @@ def tally(
     total, static_pairs = Tally(), _static_pairs(workload)
     graph, tokens, plan = workload.graph, workload.tokens, workload.plan
     steps, terms = running(plan), term_counts(plan)
-    for group in in_groups(len(workload.branches), config.can_pair):
+    pairs = partial(would_pair, graph, config, tokens, workload.branches[0], memory)
+    for group in in_groups(len(workload.branches), pairs):
         models = [
             branch_model(
                 graph, config, tokens, workload.branches[each], steps, memory, paired=len(group) == 2

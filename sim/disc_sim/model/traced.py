@@ -23,7 +23,7 @@ from disc.pipeline.drawing.tally import Tally
 from disc.quantisation import quantise
 from disc.traces.format import Block, Shares, Trace
 from disc.traces.replay import replay
-from disc_sim.model.branch import branch_model
+from disc_sim.model.branch import branch_model, would_pair
 from disc_sim.model.pictures import Workload, tally
 from disc_sim.model.sparsity import Sparsity
 from disc_sim.model.stand_in import zeros
@@ -47,8 +47,8 @@ def traced(workload: Workload, trace: Trace, config: Config, memory: DeviceOptio
         _check_shapes(workload, block)
     twins = _twins(workload, trace)
     workload = _as_captured(workload, trace, twins)
-    paired = config.can_pair and len(workload.branches) > 1
     opening = workload.tokens, workload.branches[0], running(trace.plan)
+    paired = len(workload.branches) > 1 and would_pair(workload.graph, config, *opening[:2], memory)
     model = branch_model(workload.graph, config, *opening, memory, paired=paired)
 
     def drawn(step: Step, shares: Shares) -> Sparsity:

@@ -11,7 +11,7 @@ from disc.numbers.formats import Floats
 from disc.operators import Graph, Step
 from disc.operators.backend import Alone, Backend, Branch, Group, Observer, Pass, Turn
 from disc.reference.interpreter import Interpreter
-from disc_sim.model.branch import BranchModel, branch_model, in_one_job
+from disc_sim.model.branch import BranchModel, branch_model, in_one_job, would_pair
 from disc_sim.model.sparsity import Sparsity, group_slices
 
 
@@ -33,7 +33,9 @@ class ModelledBackend:
         self._host, self._graph, self._config, self._memory = host, graph, config, memory
         self._watching = watching
         self.concurrent = host.concurrent
-        self.can_pair = config.can_pair
+
+    def pairs(self, tokens: int, inputs: Mapping[str, Floats]) -> bool:
+        return would_pair(self._graph, self._config, tokens, inputs, self._memory)
 
     def open(
         self, tokens: int, inputs: Mapping[str, Floats], steps: set[Step], observer: Observer | None = None

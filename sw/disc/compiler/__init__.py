@@ -6,6 +6,7 @@ has each task's kernel write its instructions.
 """
 
 from disc.compiler.listing import listing
+from disc.compiler.pairing import pairing_pays
 from disc.compiler.program import Compiled, compile_graph
 
-__all__ = ["Compiled", "compile_graph", "listing"]
+__all__ = ["Compiled", "compile_graph", "listing", "pairing_pays"]

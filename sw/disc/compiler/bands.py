@@ -56,7 +56,7 @@ def _best_count(team: Team, pair: _Pair, residents: Residents, room: float) -> i
         spare = room - _band(between, count).size
 
         def is_external(matrix: Matrix) -> bool:
-            return spare < 0 if matrix is between else matrix.region not in residents
+            return spare < 0 if matrix is between else residents.lacks(matrix)
 
         free = spare if spare >= 0 else room
         return count * sum(fewest_cycles(team, _work(each, is_external, free, count)) for each in pair)

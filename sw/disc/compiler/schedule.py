@@ -8,6 +8,7 @@ from disc.compiler.assembly.barriers import Tokens
 from disc.compiler.bands import in_bands
 from disc.compiler.kernels.elementwise import Copying
 from disc.compiler.kernels.linear import Multiplication
+from disc.compiler.kernels.norms import Normalising
 from disc.compiler.lower import Job
 from disc.compiler.memory import Extent, Lifetime, Region
 from disc.compiler.planning.linear import best_cut, differences_pay
@@ -72,14 +73,14 @@ def _cut_alone(task: Task, team: Team) -> Task:
 def _cut(task: Task, team: Team, temporaries: Temporaries, residents: Residents) -> Iterator[Task]:
     """With the copies that its cut needs. Weights that it stages join the `residents`."""
     if not isinstance(task, Multiplication):
-        yield task
+        yield task.on_best_cores(team, residents.lacks) if isinstance(task, Normalising) else task
         return
     weight, users = task.weight, temporaries.users[task.weight.region]
     staged = Region(task.name, "staged weights", weight.size, Lifetime.TEMPORARY)
     epochs = range(users[0].epoch, users[-1].epoch + 1)
     is_staged = staged in residents
     can_stage = is_staged or (task is users[0].task and residents.arena.has_room(staged.size, epochs))
-    work = task.work(lambda each: each.region not in residents, 1 / len(users) if can_stage else None)
+    work = task.work(residents.lacks, 1 / len(users) if can_stage else None)
     layer = task.cut_by(cut := best_cut(team, work))
     if cut.staged:
         layer = replace(layer, weight=replace(weight, extent=Extent(staged, 0, staged.size)))

@@ -1,6 +1,6 @@
 """What lowering makes of operators, and what the other passes ask of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 
@@ -9,6 +9,8 @@ from disc.compiler.assembly.barriers import Tokens
 from disc.compiler.assembly.emitter import Emitter
 from disc.compiler.assembly.shares import Grid, own_shares
 from disc.compiler.memory import Matrix
+from disc.compiler.planning.team import Moved, Team
+from disc.isa import costs
 from disc.isa.buffers import Geometry
 
 
@@ -49,6 +51,18 @@ class Task:
     def passes(self, matrix: Matrix, geometry: Geometry) -> float:
         """Roughly how often it loads or stores each byte of one of its `matrices`."""
         return 1
+
+    def least_cycles(self, geometry: Geometry) -> float:
+        """Roughly those of one core that does it all, and never waits for memory."""
+        return sum(costs.vector_cycles(geometry, each.rows, each.width) for each in self.writes)
+
+    def cycles(self, team: Team, is_external: Callable[[Matrix], bool]) -> float:
+        """A rough estimate."""
+        geometry, grid, moved = team.config.geometry, self.working_cores(team.cores), Moved()
+        for matrix in filter(is_external, self.matrices):
+            size = matrix.size * self.passes(matrix, geometry) / grid.cores
+            moved += Moved(written=size) if matrix in self.writes else Moved(read=size)
+        return team.cycles(grid, moved, self.least_cycles(geometry) / grid.cores)
 
     def working_cores(self, cores: int) -> Grid:
         """Of a team of so many."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-from disc.compiler.memory import Lifetime, Region
+from disc.compiler.memory import Lifetime, Matrix, Region
 from disc.compiler.tasks import Phase
 from disc.config import Config
 from disc.isa.buffers import Geometry
@@ -124,6 +124,9 @@ class Residents:
         """If there is room."""
         if self.arena.take(size or region.size, epochs) is not None:
             self.order[region] = None
+
+    def lacks(self, matrix: Matrix) -> bool:
+        return matrix.region not in self
 
     def __contains__(self, region: Region) -> bool:
         return self._firsts.get(region, region) in self.order

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disc import host
-from disc.compiler import Compiled, compile_graph
+from disc.compiler import Compiled, compile_graph, pairing_pays
 from disc.config import Config
 from disc.device import Device, DeviceOptions, Probed, open_device
 from disc.device.driver import Driver
@@ -42,7 +42,9 @@ class RtlBackend:
         if self._options.free_traffic:
             raise UserError("only the cycle model has free_traffic; leave it out, or use disc estimate")
         self.concurrent = self._options.waveform is None and self._options.port is None
-        self.can_pair = config.can_pair
+
+    def pairs(self, tokens: int, inputs: Mapping[str, Floats]) -> bool:
+        return pairing_pays(self._quantised, self._config, tokens, inputs, self._options.memory)
 
     def open(
         self, tokens: int, inputs: Mapping[str, Floats], steps: set[Step], observer: Observer | None = None

@@ -75,7 +75,9 @@ class Group(Protocol):
 class Pairing(Protocol):
     """A backend whose device may give half of its cores to each of two branches."""
 
-    can_pair: bool
+    def pairs(self, tokens: int, inputs: Mapping[str, Floats]) -> bool:
+        """Whether it would, for branches like this one."""
+        ...
 
     def open_group(
         self, tokens: int, inputs: Sequence[Mapping[str, Floats]], steps: set[Step], observer: Observer | None
@@ -110,7 +112,7 @@ class Single:
         self.branch.close()
 
 
-def in_groups(count: int, can_pair: bool) -> list[range]:
+def in_groups(count: int, pairs: Callable[[], bool]) -> list[range]:
     """Which of so many branches run together."""
-    size = 1 + can_pair
+    size = 1 + (count > 1 and pairs())
     return [range(first, min(first + size, count)) for first in range(0, count, size)]

@@ -16,7 +16,8 @@ from disc.compiler.kernels.norms import Normalising
 from disc.compiler.kernels.reuse import Refilling
 from disc.compiler.lower import Lowering, tasks_of
 from disc.compiler.memory import Kind, Lifetime, Matrix
-from disc.compiler.planning.linear import Cut, LinearWork, sums_transfers
+from disc.compiler.planning.linear import Cut, LinearWork, cycles_of, sums_transfers
+from disc.compiler.planning.team import Team
 from disc.compiler.tasks import Task
 from disc.compiler.tiling import LinearTiling
 from disc.isa import instructions as isa
@@ -124,6 +125,11 @@ class Multiplication(Task):
             groups=carried and carried.groups,
             staging=staging if carried else None,
         )
+
+    def cycles(self, team: Team, is_external: Callable[[Matrix], bool]) -> float:
+        assert self.cut
+        own = cycles_of(team, self.work(is_external), replace(self.cut, groups=self.groups))
+        return own + (self.norm.cycles(team, is_external) if self.norm else 0)
 
     def cut_by(self, cut: Cut) -> "Multiplication":
         return replace(self, groups=cut.groups, grid=cut.grid, cut=cut)

@@ -1,14 +1,18 @@
 """LayerNorm, RMS norm and plain quantisation. Each ends with a scale and a bias for every channel."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from disc.compiler.assembly.assembler import Span, Value
 from disc.compiler.assembly.barriers import Tokens
 from disc.compiler.assembly.emitter import Emitter, Rows, one_row
+from disc.compiler.assembly.shares import Grid
 from disc.compiler.lower import Lowering, tasks_of
 from disc.compiler.memory import Kind, Matrix
+from disc.compiler.planning.team import Team
 from disc.compiler.tasks import Task
 from disc.isa import instructions as isa
+from disc.isa.buffers import Geometry
 from disc.numbers.formats import encode_reals
 from disc.operators import Modulation, NormModulate, Quantise, RmsNorm
 from disc.quantisation.parameters import NormParameters
@@ -30,6 +34,19 @@ class Normalising(Task):
     @property
     def writes(self) -> tuple[Matrix, ...]:
         return (self.result,)
+
+    def passes(self, matrix: Matrix, geometry: Geometry) -> float:
+        return self.grid.cores / self.groups if self.grid and matrix is self.columns else 1
+
+    def least_cycles(self, geometry: Geometry) -> float:
+        return super().least_cycles(geometry) * (2 if self.norm else 1)
+
+    def on_best_cores(self, team: Team, is_external: Callable[[Matrix], bool]) -> "Normalising":
+        """Each core reads the scale and the bias, so under a narrow memory fewer are faster."""
+        counts = (team.cores >> halvings for halvings in range(team.cores.bit_length()))
+        return min(
+            (replace(self, grid=Grid(each)) for each in counts), key=lambda t: t.cycles(team, is_external)
+        )
 
     def rows_stay(self, code: Emitter) -> bool:
         return self.source.width <= code.geometry.tile_columns

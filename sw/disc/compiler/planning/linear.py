@@ -71,7 +71,7 @@ def sums_transfers(short: bool) -> tuple[isa.Instruction, isa.Instruction]:
 def differences_pay(team: Team, work: LinearWork) -> bool:
     """Whether slices of a typical width save more cycles than their traffic costs."""
     sliced = replace(work, differential=True)
-    cycles = _cycles(team, replace(sliced, mean_width=PAPER_MEAN_WIDTH), best_cut(team, sliced))
+    cycles = cycles_of(team, replace(sliced, mean_width=PAPER_MEAN_WIDTH), best_cut(team, sliced))
     return cycles < (1 - _LEAST_SAVING) * fewest_cycles(team, replace(work, differential=False))
 
 
@@ -89,9 +89,10 @@ def _fastest(team: Team, work: LinearWork) -> tuple[float, Cut]:
     geometry = team.config.geometry
     most = geometry.tile_rows
     best = Cut(Grid(team.cores), work.groups or 1, most)
-    least = _cycles(team, work, best)
+    least = cycles_of(team, work, best)
     if team.cores == 1:
-        return least, best
+        halved = replace(best, tile_rows=min(ceil_div(work.rows, 2), most))
+        return min((least, best), (cycles_of(team, work, halved), halved), key=lambda each: each[0])
     unit = max(geometry.lanes, GROUP)
     even = (each for each in range(2, _MOST_VISITS * team.cores + 1) if work.width % (each * unit) == 0)
     for groups in [work.groups] if work.groups else (1, *even):
@@ -110,24 +111,24 @@ def _fastest(team: Team, work: LinearWork) -> tuple[float, Cut]:
 
 def _at_best_depth(team: Team, work: LinearWork, cut: Cut, least: float) -> tuple[float, Cut]:
     """Only a cut that comes near the `least` cycles so far is worth trying with shallower tiles."""
-    cycles = _cycles(team, work, cut)
+    cycles = cycles_of(team, work, cut)
     chunks = min(team.config.geometry.tile_chunks, ceil_div(work.depth, team.config.width))
     while cycles < _NEAR * least and (chunks := chunks // 2) >= _FEWEST_CHUNKS:
         shallower = replace(cut, tile_chunks=chunks)
-        if (fewer := _cycles(team, work, shallower)) >= cycles:
+        if (fewer := cycles_of(team, work, shallower)) >= cycles:
             break
         cycles, cut = fewer, shallower
     return cycles, cut
 
 
 def _working(team: Team, work: LinearWork, cut: Cut) -> float:
-    """A bound on `_cycles` that is quick to find."""
+    """A bound on `cycles_of` that is quick to find."""
     geometry = team.config.geometry
     share = work.mean_width / 8 if work.differential else 1
     return share * work.rows * work.width * work.depth / (cut.grid.cores * geometry.lanes * geometry.width)
 
 
-def _cycles(team: Team, work: LinearWork, cut: Cut) -> float:
+def cycles_of(team: Team, work: LinearWork, cut: Cut) -> float:
     geometry, grid = team.config.geometry, cut.grid
     tiling = LinearTiling(geometry, work.width // cut.groups, work.depth, cut.tile_chunks)
     visits, tiles, rows = load_of(grid, cut.groups, work.rows, cut.tile_rows)
@@ -171,7 +172,7 @@ def _cycles(team: Team, work: LinearWork, cut: Cut) -> float:
     total = fresh * team.cycles(grid, with_weights, working) + (tiles - fresh) * team.cycles(
         grid, moved, working
     )
-    if team.cores == 1:  # it overlaps the layers before and after
+    if team.cores == 1 and tiles > 1:  # its first and last tiles overlap the layers before and after
         return total
     total += team.cycles(grid, weights + operands + sums_in) + team.cycles(grid, sums_out)
     total += finishing + team.cycles(grid, results)

@@ -31,13 +31,15 @@ class Branches:
         """A `plan` with forecast steps needs its `forecast`."""
         self._denoiser, self._conditions, self._size, self._plan = denoiser, conditions, size, plan
         pairing = backend if isinstance(backend, Pairing) else None
-        self._members = in_groups(len(conditions), bool(pairing and pairing.can_pair))
-        self._concurrent = backend.concurrent and len(self._members) > 1
         self._tokens = denoiser.tokens(*size)
+        inputs = [denoiser.inputs(condition, *size) for condition in conditions]
+        self._members = in_groups(
+            len(inputs), lambda: bool(pairing and pairing.pairs(self._tokens, inputs[0]))
+        )
+        self._concurrent = backend.concurrent and len(self._members) > 1
         self._forecast, self._histories = forecast, [History() for _ in conditions]
         self._workers = Workers()
         self._groups: list[Group] = []
-        inputs = [denoiser.inputs(condition, *size) for condition in conditions]
         self._work = [Work(denoiser.graph, self._tokens, each) for each in inputs]
         self.steps_done = 0
         self.tally, self._steps_before = Tally(), 0

@@ -64,6 +64,10 @@ class Attending(Task):
         reads = plan.grid.clusters * (visits if layer.tiling.keys_stay else tiles) / count
         return reads if matrix in (layer.key, layer.value) else 1
 
+    def least_cycles(self, geometry: Geometry) -> float:
+        result = self.layer.result
+        return 2 * result.rows * result.width * self.layer.keys / (geometry.lanes * geometry.width)
+
     def emit_shares(self, code: Emitter, cores: int) -> None:
         layer, mask = self.layer, self.layer.block_mask
         kernel, queries = _KERNELS[layer.mode](code, layer), Tokens(mask.units) if mask else self.tokens
