@@ -17,17 +17,28 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2, exact_log2
 
+from disc.isa.words import MASK_BYTES
 from disc.numbers.formats import ceil_div
 from disc_hw.dma.rows import ROW_BYTES_BITS
+from disc_hw.parts.pipeline import register, wire
 from disc_hw.parts.skid import skid
+
+_WHOLE_BYTES = MASK_BYTES // 2  # the loader joins a mask's halves itself
 
 
 @dataclass(frozen=True)
 class BeatRing:
-    """The sizes of a ring for words of at most `word_bytes`."""
+    """The sizes of a ring for words of at most `word_bytes`. A wider word passes as so many `pieces`."""
 
     bus_bytes: int
     word_bytes: int
+    pieces: int = 1
+
+    @staticmethod
+    def for_reading(bus_bytes: int, widest: int) -> "BeatRing":
+        """Pieces of two beats keep up with the bus, and need a far smaller rotator than a word of many."""
+        piece = min(widest, max(2 * bus_bytes, _WHOLE_BYTES))
+        return BeatRing(bus_bytes, piece, ceil_div(widest, piece))
 
     @property
     def offset_bits(self) -> int:
@@ -93,7 +104,7 @@ def span_layout(ring: BeatRing, tag: ShapeLike) -> data.StructLayout:
         {
             "offset": ring.offset_bits,
             "bytes": ROW_BYTES_BITS,
-            "word_bytes": range(ring.word_bytes + 1),
+            "word_bytes": range(ring.pieces * ring.word_bytes + 1),
             "last": 1,
             "tag": tag,
         }
@@ -107,13 +118,15 @@ def to_span(span: Any, row: Any) -> list[Any]:
 
 
 def cut_layout(ring: BeatRing, tag: ShapeLike) -> data.StructLayout:
-    """One word. It touches the beats before number `reach`; no later word touches those before `passed`."""
+    """A word or a piece. It touches the beats before number `reach`; later ones, none before `passed`."""
     return data.StructLayout(
         {
             "start": ring.slot_bits + ring.offset_bits,
             "bytes": range(ring.word_bytes + 1),
             "reach": ring.count_bits,
             "passed": ring.count_bits,
+            "piece": range(ring.pieces),
+            "ends_word": 1,
             "ends_row": 1,
             "last": 1,
             "tag": tag,
@@ -122,9 +135,9 @@ def cut_layout(ring: BeatRing, tag: ShapeLike) -> data.StructLayout:
 
 
 class Cutter(wiring.Component):
-    """Cuts rows into words. Each row starts in a new beat.
+    """Cuts rows into words, or their pieces. Each row starts in a new beat.
 
-    Latency: 2 cycles. Throughput: a word each cycle, across rows too. Back-pressure: `o` holds.
+    Latency: 2 cycles. Throughput: one each cycle, across rows too. Back-pressure: `o` holds.
     """
 
     i: stream.Interface
@@ -147,10 +160,10 @@ class Cutter(wiring.Component):
         waiting: Any = self.o.signature.create()
         busy = Signal()
         start = Signal(ring.count_bits + ring.offset_bits)
-        word_bytes, last, tag = (
-            Signal(len(Value.cast(row[name])), name=name, reset_less=True)
-            for name in ("word_bytes", "last", "tag")
+        last, tag = (
+            Signal(len(Value.cast(row[name])), name=name, reset_less=True) for name in ("last", "tag")
         )
+        word_bytes = Signal(range(ring.word_bytes + 1), reset_less=True)
         # `spare` is a word's size less what remains of the row, of which `remaining` has the low bits.
         spare = Signal(signed(ROW_BYTES_BITS + 1), reset_less=True)
         remaining = Signal.like(word_bytes)
@@ -179,11 +192,14 @@ class Cutter(wiring.Component):
             with m.If(waiting.valid):
                 m.d.sync += Value.cast(self.o.payload).eq(waiting.payload)
         fresh = self.i.ready
+        next_bytes, ends_word = self._count_pieces(m, cut.piece, word_bytes, free | ~busy)
+        m.d.comb += cut.ends_word.eq(ends_word | ends_row)
         owed = Mux(fresh, ~Cat(row.bytes, 0), spare.as_unsigned())
         with m.If(free | ~busy):
             m.d.sync += [
                 start.eq(end),
-                spare.eq((Cat(1, owed) + Cat(fresh, Mux(fresh, row.word_bytes, word_bytes)))[1:]),
+                spare.eq((Cat(1, owed) + Cat(fresh, next_bytes))[1:]),
+                word_bytes.eq(next_bytes),
                 remaining.eq(remaining - word_bytes),
             ]
         with m.If(self.i.ready):
@@ -191,8 +207,26 @@ class Cutter(wiring.Component):
                 busy.eq(self.i.valid),
                 start.eq(Cat(row.offset, Mux(busy, reach, start[ring.offset_bits :]))),
                 remaining.eq(row.bytes),
-                word_bytes.eq(row.word_bytes),
                 last.eq(row.last),
                 tag.eq(row.tag),
             ]
         return m
+
+    def _count_pieces(self, m: Module, piece: Value, size: Value, advance: Value) -> tuple[Value, Value]:
+        """The size of the next piece, were its row to go on; and whether this one, of `size`, ends a word."""
+        row: Any = self.i.payload
+        fresh, most = self.i.ready, self._ring.word_bytes
+        if self._ring.pieces == 1:
+            return wire(m, Mux(fresh, row.word_bytes, size), "next_bytes"), Const(1)
+        whole = register(m, row.word_bytes, "whole_bytes", fresh)
+        number, later = Signal(len(piece), reset_less=True), Signal.like(whole, name="later_bytes")
+        ends_word = Signal(reset_less=True)
+        left = wire(m, Mux(fresh, row.word_bytes, Mux(ends_word, whole, later)), "left_of_word")
+        with m.If(advance):
+            m.d.sync += [
+                number.eq(Mux(fresh | ends_word, 0, number + 1)),
+                later.eq(left - most),
+                ends_word.eq(left <= most),
+            ]
+        m.d.comb += piece.eq(number)
+        return wire(m, Mux(left <= most, left, most)[: len(size)], "next_bytes"), ends_word

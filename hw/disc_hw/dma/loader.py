@@ -152,7 +152,7 @@ class Loader(wiring.Component):
         geometry, width = self._config.geometry, self._config.width
         loaded = Signal()
         m.d.comb += loaded.eq(word.valid & (word.tag.opcode != _FETCHING))
-        contents = register(m, word.data, "contents", word.valid)
+        contents = word.data
         part = register(m, word.tag.part, "part")
 
         # A fetch may come between two rows of a command, so it leaves these counters alone.
@@ -212,8 +212,8 @@ class Loader(wiring.Component):
         first = wire(m, of_masks & ~second & ~word.ends_row, "first_half")
         with m.If(word.valid):
             m.d.sync += second.eq(first)
-        low = register(m, word.data, "low_half", word.valid & ~second)
-        high = register(m, Mux(second, word.data, 0), "high_half", word.valid)
+        low = register(m, word.piece, "low_half", word.valid & ~second)
+        high = register(m, Mux(second, word.piece, 0), "high_half", word.valid)
         return Cat(low, high), first
 
     def _place_in_banks(self, m: Module, word: Any, loaded: Value) -> tuple[Value, Value]:

@@ -14,12 +14,13 @@ from disc_hw.dma.cutter import BeatRing, Cutter, in_bits, rotated_down, span_lay
 from disc_hw.dma.requester import GUARD, fault_of, place_requester
 from disc_hw.dma.rows import row_layout
 from disc_hw.parts.fifo import Fifo
-from disc_hw.parts.pipeline import register, wire
+from disc_hw.parts.pipeline import delay, register, wire
 
 
 class Reader(wiring.Component):
     """Reads rows at any alignment, and gives them out as words of at most `word_bytes`, filled with zeros.
 
+    A valid `word` comes with its last `piece`, and its whole `data` follows by a cycle.
     It drops a beat with an error and all later ones, and so stops at the row that has `next_tag`.
 
     Latency: 2 cycles from a row to its request, and 2 from a beat to the word that it completes.
@@ -35,8 +36,9 @@ class Reader(wiring.Component):
 
     def __init__(self, config: Config, word_bytes: int, tag: ShapeLike) -> None:
         self._config, self._tag = config, tag
-        self._ring = BeatRing(config.bus_bytes, word_bytes)
-        word = {"valid": 1, "data": 8 * word_bytes, "ends_row": 1, "last": 1, "tag": tag}
+        self._ring = BeatRing.for_reading(config.bus_bytes, word_bytes)
+        word = {"valid": 1, "piece": 8 * self._ring.word_bytes, "ends_row": 1, "last": 1, "tag": tag}
+        word["data"] = 8 * word_bytes
         super().__init__(
             {
                 "rows": In(stream.Signature(row_layout(tag))),
@@ -86,7 +88,7 @@ class Reader(wiring.Component):
             cutter.o.ready.eq(ring.beats_between(cut.reach, arrived) <= ring.slots),
             take.eq(cutter.o.valid & cutter.o.ready),
         ]
-        m.d.sync += self.word.valid.eq(take)
+        m.d.sync += self.word.valid.eq(take & cut.ends_word)
         m.d.comb += [
             self.next_tag.eq(cut.tag),
             self.guard.fault.eq(fault_of(failed, requester)),
@@ -98,12 +100,24 @@ class Reader(wiring.Component):
         line = register(m, rotated_down(self._gather(m, Cat(beats), cut.start), coarse), "turned", take)
         rotated = rotated_down(line, register(m, fine, "turn", take))[: 8 * ring.word_bytes]
         m.d.comb += [
-            self.word.data.eq(ring.cut_short(rotated, register(m, cut.bytes, "size", take))),
+            self.word.piece.eq(ring.cut_short(rotated, register(m, cut.bytes, "size", take))),
             self.word.ends_row.eq(register(m, cut.ends_row, "ends_row", take)),
             self.word.last.eq(register(m, cut.last, "last", take)),
             self.word.tag.eq(register(m, Value.cast(cut.tag), "tag", take)),
         ]
+        self._join(m, delay(m, take, 1, "taken", reset=True), register(m, cut.piece, "piece_number", take))
         return m
+
+    def _join(self, m: Module, valid: Value, number: Value) -> None:
+        """A word's first piece clears the others."""
+        held = []
+        for index in range(self._ring.pieces):
+            held.append(Signal.like(self.word.piece, name=f"piece_{index}", reset_less=True))
+            with m.If(valid & (number == index)):
+                m.d.sync += held[-1].eq(self.word.piece)
+            with m.If(valid & (number == 0) & (index > 0)):
+                m.d.sync += held[-1].eq(0)
+        m.d.comb += self.word.data.eq(Cat(held))
 
     def _gather(self, m: Module, held: Value, start: Value) -> Value:
         """In each lane, the ring's first byte from `start` on."""

@@ -44,7 +44,7 @@ class Pricing:
         )
         self._selected, self._sparsity = selected, sparsity
         self._words = costs.word_sizes(config.geometry)
-        self._ring_slots = BeatRing(config.bus_bytes, max(self._words.values())).slots
+        self._ring_slots = BeatRing.for_reading(config.bus_bytes, max(self._words.values())).slots
         self._paces: dict[tuple[str | None, int, int], Pace] = {}
         self._sliced_layer: str | None = None
         self.listed = 0
