@@ -213,9 +213,10 @@ FIGURES = {
     "evaluation": Figure(
         "Quality measured and cycles modelled",
         _tables(
-            f"{_EVALUATION} demo demo-flux",
-            f"{_EVALUATION} demo-video --seeds 5",
-            f"{_EVALUATION} demo-text --seeds 3",
+            f"{_EVALUATION} demo",
+            f"{_EVALUATION} demo-text --seeds 1",
+            f"{_EVALUATION} demo-flux --seeds 10",
+            f"{_EVALUATION} demo-video --seeds 3",
         ),
     ),
     "utilisation": Figure(COUNTED, _utilisation),
