@@ -1,6 +1,7 @@
 """Method `fast`: its passes, its fitted forecasts and their cache; and method `random`."""
 
 from dataclasses import replace
+from functools import partial
 
 import diffusers
 import numpy as np
@@ -24,6 +25,7 @@ from disc.pipeline.drawing.sampling import Sampler
 from disc.pipeline.models.loading import load_model
 from disc.reference.backend import FloatBackend
 from disc_studies import estimate
+from disc_studies.papers.parts import DEMO_FAST_WIDTH
 from disc_studies.tradeoffs.candidates import Target, draw_method
 from disc_studies.tradeoffs.quality import psnr
 from pipeline import folders, pipes
@@ -256,6 +258,12 @@ def test_the_defaults_keep_their_speed_up(name, steps, speed_up):
     scene, target = folders.picture(load_model(name), "dense", steps=steps), Target(SMALL, DeviceOptions())
     (drawn,) = draw_method(load_method("fast"), "golden", target, [scene])
     assert target.dense_cycles(scene) > speed_up * drawn.cycles
+
+
+@SLOW
+def test_the_smallest_named_model_gains_from_differences_on_the_large_chip():
+    step = partial(estimate, "dit-xl-256", config="dstar-chip", bandwidth=1500, steps=1)
+    assert step(method="fast", mean_width=DEMO_FAST_WIDTH).cycles < 0.99 * step().cycles
 
 
 @pytest.mark.parametrize("steps", [1, 2, 4])

@@ -163,9 +163,11 @@ def cycles_of(team: Team, work: LinearWork, cut: Cut) -> float:
     finishing = costs.vector_cycles(geometry, rows, columns) * max(len(work.results), 1)
     working = max(working + _FILLING * across * deep, finishing * across)
     moved = operands * (deep * (1 if tiling.operands_stay else across))
-    moved += (results + residuals + sums_in + sums_out) * across + (
-        copied if cut.copies_operands else Moved()
-    )
+    # A lone tile's sums move before and after its work, which is counted below. Exact ones are so large
+    # that counting them here too would turn a team away from differences.
+    are_apart = team.cores > 1 and tiles * across == 1 and not work.short_sums
+    moved += (results + residuals + (Moved() if are_apart else sums_in + sums_out)) * across
+    moved += copied if cut.copies_operands else Moved()
 
     fresh = visits if tiling.weights_stay else tiles
     with_weights = moved + weights * (across * deep)
