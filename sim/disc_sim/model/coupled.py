@@ -23,6 +23,7 @@ from disc_sim.model.fabric import Fabric, Port, Stream, Transfer
 from disc_sim.model.queues import Queues
 
 _RUNS_IN_FLIGHT, _ROUGH_RUNS_IN_FLIGHT = 4, 2
+_FINER_ON_SHARED_PORTS = 4
 _Result = TypeVar("_Result")
 
 
@@ -57,6 +58,8 @@ def run_together(
 ) -> list[_Result]:
     """Call `job` with each rank, in every group of so many `cores`. Returns the first group's results."""
     fabric, batch = Fabric(memory.memory.sustained), batch_of(config)
+    if config.port_count < config.cores:  # its arbiter grants single bursts, and whole runs would hide that
+        batch = max(batch // _FINER_ON_SHARED_PORTS, 1)
     ports = {unit: [Port() for _ in range(config.port_count)] for unit in (LOAD, STORE)}
     groups: list[list[CoupledQueues]] = [[] for _ in range(config.cores // cores)]
     results: dict[int, _Result] = {}
