@@ -38,13 +38,14 @@ def commands(family: str, top: str) -> list[str]:
     def run(part: str, steps: str) -> str:
         return f"synth_xilinx {_OPTIONS[part]} -noiopad -top {top} -run {steps}"
 
+    deep = f"t:$mem_v2 r:SIZE>={_BLOCK_RAM_WORDS} %i r:WR_PORTS>0 %i"
     return [
         run(family, ":map_dsp"),
         # Yosys packs a DSP's own adder and registers only for the DSP48E1, of which a DSP48E2 has all.
         run("xc7", "map_dsp:coarse"),
         run(family, "coarse:map_memory"),
         # By itself it would take an UltraRAM only in place of four block RAMs, which are the scarcer.
-        *[f'setattr -set ram_style "ultra" t:$mem_v2 r:SIZE>={_BLOCK_RAM_WORDS} %i'] * (family == "xcup"),
+        *[f'setattr -set ram_style "ultra" {deep}'] * (family == "xcup"),
         run(family, "map_memory:"),
         "tee -o cells.json stat -json",
     ]

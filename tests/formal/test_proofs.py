@@ -260,21 +260,32 @@ def test_a_hash_gives_each_row_its_own_bank_and_slot(name, tmp_path):
 )
 def test_dispatch_issues_each_kept_pair_once_and_no_other(config, tmp_path):
     proof = Proof(unit := Dispatcher(config.geometry))
-    pair, active, fresh = unit.pairs[-1], proof.inner("active"), proof.inner("fresh")
-    job = unit.job.shape()(proof.inner("jobs.popped"))
+    pair, active, fresh = unit.issues[-1].pair, proof.inner("active"), proof.inner("fresh")
+    popped = proof.inner("jobs.popped")
+    job = unit.job.shape()(popped[:-1])
     mask, left_over = job.masks[-1], proof.inner("left_over")
     owed, begun = Signal.like(mask), Signal()
     due = Mux(pair.start, mask, owed)
-    word = (pair.place.bank - job.place.bank)[: len(mask).bit_length() - 1]
+    word = unit.issues[-1].word
     tails = (pair.tail_keys & pair.kept.replicate(len(pair.tail_keys))) << word * config.geometry.tail_keys
     issued = Mux(pair.place.tail, tails, pair.kept << word)[: len(owed)]
     left = due & ~issued
     proof.m.d.sync += [owed.eq(left), begun.eq((begun | pair.start) & ~pair.end)]
 
+    def several(bits, tail):
+        keys = config.geometry.tail_keys
+        words = Cat(bits[first : first + keys].any() for first in range(0, len(bits), keys))
+        return Mux(tail, words & (words - 1), bits & (bits - 1)).any()
+
+    proof.given(~job.place.tail | (config.geometry.tail_keys > 1))
+    # What holds of every entry that goes into the queue holds of those that come out.
+    proof.holds(proof.inner("jobs.pushed")[-1] == several(reduce(or_, unit.job.masks), unit.job.place.tail))
+    proof.given(popped[-1] == several(reduce(or_, job.masks), job.place.tail), active)
+    proof.holds(proof.inner("more_left") == several(left_over, job.place.tail), begun)
     proof.holds((due & issued).any() & (issued & ~due == 0), pair.kept)
     proof.holds(left == 0, pair.end)
     proof.holds(~begun, pair.start)
-    proof.holds(Cat(each.kept for each in unit.pairs).any(), begun)
+    proof.holds(Cat(each.pair.kept for each in unit.issues).any(), begun)
     waiting = proof.balance(unit.push, pair.start)
     proof.given(stored_in(proof, "jobs") < config.slack, unit.push)
     proof.holds(waiting == stored_in(proof, "jobs") + fresh)

@@ -199,11 +199,11 @@ class Array(wiring.Component):
             sums.pop.eq(self._reducer.pop),
             self._reducer.shared_sums.eq(sums.sums),
         ]
-        pairs = dispatched(m, dispatcher, mode, push, job, query)
+        issues = dispatched(m, dispatcher, mode, push, job, query)
         queued = register(m, mode.sparse, "queued")  # a copy for so many loads
         operand = wire(m, Mux(queued, dispatcher.operand, query), "taken_operand")
-        for lane, pair, shares in zip(lanes, pairs, sums.products, strict=True):
-            m.d.comb += [lane.pair.eq(pair), lane.operand.eq(operand)]
+        for lane, issue, shares in zip(lanes, issues, sums.products, strict=True):
+            m.d.comb += [lane.issue.eq(issue), lane.operand.eq(operand)]
             m.d.comb += [share.eq(product) for share, product in zip(shares, lane.products, strict=True)]
 
     def _fill_banks(self, m: Module, lanes: list[Any]) -> None:

@@ -4,13 +4,13 @@ from operator import or_
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from disc.isa.buffers import Geometry
-from disc_hw.array.layouts import dispatched_lanes, has_tails, job_layout, pair_layout
-from disc_hw.parts.pipeline import delay, wire
+from disc_hw.array.layouts import dispatched_lanes, has_tails, issue_layout, job_layout, pair_layout
+from disc_hw.parts.pipeline import delay, register, wire
 from disc_hw.parts.ring import Ring
 from disc_hw.parts.trees import tree
 from disc_hw.ports import operand_layout
@@ -58,7 +58,7 @@ class Dispatcher(wiring.Component):
     push: Signal
     job: Any
     query: Any
-    pairs: Any
+    issues: Any
     operand: Any
 
     def __init__(self, geometry: Geometry) -> None:
@@ -69,7 +69,7 @@ class Dispatcher(wiring.Component):
                 "push": In(1),
                 "job": In(job_layout(geometry)),
                 "query": In(operand_layout(geometry.width)),
-                "pairs": Out(pair_layout(geometry)).array(dispatched_lanes(geometry)),
+                "issues": Out(issue_layout(geometry)).array(dispatched_lanes(geometry)),
                 "operand": Out(operand_layout(geometry.width)),
             }
         )
@@ -77,9 +77,10 @@ class Dispatcher(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         geometry = self._geometry
-        m.submodules.jobs = jobs = Ring(job_layout(geometry), geometry.slack)
+        entry = data.StructLayout({"job": job_layout(geometry), "more": 1})
+        m.submodules.jobs = jobs = Ring(entry, geometry.slack)
         m.submodules.queries = queries = Ring(self.query.shape(), geometry.slack)
-        job, pair = jobs.popped, Signal(pair_layout(geometry))
+        job, pair = jobs.popped.job, Signal(pair_layout(geometry))
 
         active = Signal()
         fresh = Signal()
@@ -87,10 +88,13 @@ class Dispatcher(wiring.Component):
         remaining = wire(m, Mux(fresh, tree(list(job.masks), or_), left_over), "remaining")
         after = wire(m, (remaining & (remaining - 1))[: len(remaining)], "after")
         slot = wire(m, _lowest(m, remaining)[: exact_log2(len(remaining))], "slot")
-        more = wire(m, _several(m, remaining), "more")
-        m.d.comb += [pair.place.eq(job.place), pair.place.bank.eq(job.place.bank + slot)]
+        word = wire(m, slot, "word")
+        m.d.comb += pair.place.eq(job.place)
         if has_tails(geometry):
-            self._take_tails(m, job, pair, remaining, slot, after, more)
+            self._take_tails(m, job, pair, remaining, slot, after, word)
+        # It decides on the next job, so it is found a cycle ahead.
+        more_left = register(m, self._takes_several(m, after, job.place.tail), "more_left")
+        more = Mux(fresh, jobs.popped.more, more_left)
         recent = Signal(self.TURNAROUND)
         mixed = Signal()
         turning = wire(m, fresh & (job.place.mix != mixed) & recent.any(), "turning")
@@ -100,7 +104,8 @@ class Dispatcher(wiring.Component):
 
         m.d.comb += [
             jobs.push.eq(self.push),
-            jobs.pushed.eq(self.job),
+            jobs.pushed.job.eq(self.job),
+            jobs.pushed.more.eq(self._takes_several(m, tree(list(self.job.masks), or_), self.job.place.tail)),
             jobs.pop.eq(jobs.any & ~continues),
             queries.push.eq(delay(m, self.push, self.QUERY_LATENCY, "pushed", reset=True)),
             queries.pushed.eq(self.query),
@@ -118,17 +123,27 @@ class Dispatcher(wiring.Component):
             m.d.sync += mixed.eq(job.place.mix)
 
         taken = wire(m, remaining & ~after, "taken")
-        for own, mask in zip(self.pairs, job.masks, strict=True):
-            m.d.comb += own.eq(pair)
+        for issue, mask in zip(self.issues, job.masks, strict=True):
+            own = issue.pair
+            m.d.comb += [own.eq(pair), issue.word.eq(word)]
             if geometry.lockstep:
                 keys = geometry.tail_keys
                 words = [(mask & taken)[first : first + keys] for first in range(0, len(mask), keys)]
                 kept_keys = wire(m, tree(words, or_), "kept_keys")
                 m.d.comb += [own.tail_keys.eq(kept_keys), own.kept.eq(issuing & kept_keys.any())]
-            m.d.comb += own.place.accumulator.eq(
-                job.place.accumulator + self._offset(m, job, own, fresh, slot)
-            )
+            m.d.comb += issue.sum.eq(self._offset(m, job, own, fresh, slot))
         return m
+
+    def _words(self, m: Module, bits: Any) -> Signal:
+        """Those of tails that have a kept key."""
+        keys = self._geometry.tail_keys
+        return wire(m, Cat(bits[n : n + keys].any() for n in range(0, len(bits), keys)), "words")
+
+    def _takes_several(self, m: Module, bits: Any, tail: Any) -> Any:
+        bits = wire(m, bits, "bits")
+        if not has_tails(self._geometry):
+            return _several(m, bits)
+        return Mux(tail, _several(m, self._words(m, bits)), _several(m, bits))
 
     def _too_short(self, m: Module, job: Any, fresh: Signal) -> Any:
         """Whether a mix's job must go on after this cycle, with pairs that are not kept."""
@@ -148,31 +163,30 @@ class Dispatcher(wiring.Component):
         return Mux(self.packed, rank, slot)
 
     def _take_tails(
-        self, m: Module, job: Any, pair: Any, remaining: Signal, slot: Signal, after: Signal, more: Signal
+        self, m: Module, job: Any, pair: Any, remaining: Signal, slot: Signal, after: Signal, word: Signal
     ) -> None:
         """For a `tail` job, override what is left `after` this cycle's pair."""
         keys = self._geometry.tail_keys
         low = exact_log2(keys)
         m.d.comb += [pair.tail_word.eq(slot[low:]), pair.tail_keys.eq(1 << slot[:low])]
-        words = wire(m, Cat(remaining[n : n + keys].any() for n in range(0, len(remaining), keys)), "words")
-        others, several = wire(m, (words & (words - 1))[: len(words)], "other_words"), _several(m, words)
+        words = self._words(m, remaining)
+        others = wire(m, (words & (words - 1))[: len(words)], "other_words")
         with m.If(job.place.tail):
             m.d.comb += [
                 after.eq(remaining & Cat(bit.replicate(keys) for bit in others)),
-                more.eq(several),
                 pair.tail_keys.eq(remaining.word_select(slot[low:], keys)),
-                pair.place.bank.eq(job.place.bank + slot[low:]),
+                word.eq(slot[low:]),
             ]
 
 
 def dispatched(m: Module, dispatcher: Dispatcher, mode: Any, push: Any, job: Any, operand: Any) -> list[Any]:
-    """The pairs. A job of `matmul` or `sliced` passes by the dispatcher, as one pair."""
+    """The issues. A job of `matmul` or `sliced` passes by the dispatcher, as one pair."""
     m.d.comb += [
         dispatcher.push.eq(push & mode.sparse),
         dispatcher.job.eq(job),
         dispatcher.query.eq(operand),
         dispatcher.packed.eq(mode.packed),
     ]
-    plain: Any = Signal.like(dispatcher.pairs[0], name="plain")
-    m.d.comb += [plain.kept.eq(push), plain.place.eq(job.place), plain.place.mix.eq(0)]
-    return [plain.shape()(wire(m, Mux(mode.sparse, pair, plain), "pair")) for pair in dispatcher.pairs]
+    plain: Any = Signal.like(dispatcher.issues[0], name="plain")
+    m.d.comb += [plain.pair.kept.eq(push), plain.pair.place.eq(job.place), plain.pair.place.mix.eq(0)]
+    return [plain.shape()(wire(m, Mux(mode.sparse, each, plain), "issue")) for each in dispatcher.issues]

@@ -17,7 +17,7 @@ from disc_hw.array.partials import PartialQueue
 from disc_hw.array.planes import Runs
 from disc_hw.array.softmax import TOP, Exponential, ScoreRounder
 from disc_hw.array.tails import Tails
-from disc_hw.parts.pipeline import delay
+from disc_hw.parts.pipeline import delay, wire
 from disc_hw.parts.ram import PartedRam, read_port, write_port
 from disc_hw.parts.trees import tree
 from disc_hw.ports import operand_layout
@@ -36,7 +36,7 @@ class Lane(wiring.Component):
     """`matmul` and `sliced` take each job as one pair, in step with the other lanes. `score` and `mix`
     queue their jobs, run at the lane's own pace, and queue a `partial` for each.
 
-    In `lockstep`, those come as each cycle's `pair`, and their `products` leave at once.
+    In `lockstep`, those come as each cycle's `issue`, and their `products` leave at once.
 
     The `operand`, and what a set of slices needs, follow the job by the latencies named after them. So all
     lanes share those pipelines.
@@ -74,7 +74,7 @@ class Lane(wiring.Component):
     absent: Signal
     mixed: Signal
     saturated: Signal
-    pair: Any
+    issue: Any
     products: Any
     follows: Signal
     ends: Signal
@@ -83,7 +83,7 @@ class Lane(wiring.Component):
         self._geometry = geometry
         depth, results = layouts.accumulator_depth(geometry), layouts.results_depth(geometry)
         lockstep = {
-            "pair": In(layouts.pair_layout(geometry)),
+            "issue": In(layouts.issue_layout(geometry)),
             "products": Out(layouts.share_shape(geometry)).array(geometry.width),
             "follows": Out(1),  # another pair of the same job
         }
@@ -222,10 +222,18 @@ class Lane(wiring.Component):
     def _issue(self, m: Module) -> tuple[Any, Any]:
         """The pair, and a cycle later its query."""
         if self._geometry.lockstep:
-            return delay(m, self.pair, 1, "issued", reset=True), self.operand
-        m.submodules.dispatcher = dispatcher = Dispatcher(self._geometry)
-        [pair] = dispatched(m, dispatcher, self._mode, self.push, self.job, self.operand)
-        return delay(m, pair, 1, "issued", reset=True), dispatcher.operand
+            issue, query = self.issue, self.operand
+        else:
+            m.submodules.dispatcher = dispatcher = Dispatcher(self._geometry)
+            [issue] = dispatched(m, dispatcher, self._mode, self.push, self.job, self.operand)
+            query = dispatcher.operand
+        issue = delay(m, issue, 1, "issue", reset=True)
+        pair = wire(m, issue.pair, "issued")
+        m.d.comb += [
+            pair.place.bank.eq(issue.pair.place.bank + issue.word),
+            pair.place.accumulator.eq(issue.pair.place.accumulator + issue.sum),
+        ]
+        return pair, query
 
     def _accumulate(
         self, m: Module, issued: Any, reading: Any, multipliers: Multipliers, initial: Any

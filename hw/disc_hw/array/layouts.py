@@ -116,6 +116,14 @@ def pair_layout(geometry: Geometry) -> data.StructLayout:
     )
 
 
+def issue_layout(geometry: Geometry) -> data.StructLayout:
+    """A pair with its job's place, and what a later stage adds to that place's bank word and accumulator."""
+    offset = place_layout(geometry)["accumulator"].shape
+    return data.StructLayout(
+        {"pair": pair_layout(geometry), "word": range(geometry.key_slots), "sum": offset}
+    )
+
+
 def share_shape(geometry: Geometry) -> Shape:
     """One lane's share of an element of P·V: a job's, or in lockstep a pair's."""
     return signed(geometry.partial_bits - exact_log2(geometry.key_slots) * geometry.lockstep)

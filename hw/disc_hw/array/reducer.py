@@ -17,7 +17,7 @@ from disc_hw.array import layouts
 from disc_hw.parts.library import Copy
 from disc_hw.parts.pipeline import delay, register, wire
 from disc_hw.parts.ram import write_port
-from disc_hw.parts.trees import carry_saved, larger, summed, tree
+from disc_hw.parts.trees import carry_saved, largest, summed, tree
 
 _FAN_IN = 4  # values combined between two registers
 
@@ -211,13 +211,18 @@ class Reducer(wiring.Component):
         scored, mixed = later(valid & ~mix & last_chunk & ~tail, "scored"), later(mixing, "mixed")
         of_tails = later(tail, "of_tails")
         if layouts.has_tails(self._geometry):
-            self._add_tails(m, sums, of_tails, later(piece != 0, "goes_on") if pieces > 1 else 0)
+            if self._geometry.lockstep:  # the whole word is at hand, and sooner than its piece
+                self._add_tails(m, list(self.shared_sums), of_tails, None)
+            else:
+                self._add_tails(m, sums, of_tails, later(piece != 0, "goes_on") if pieces > 1 else None)
         reduced_row = later(row, "row")
-        add, largest = partial(summed, dsp=self._geometry.dsp), partial(tree, combine=larger)
+        add = partial(summed, dsp=self._geometry.dsp)
         m.d.comb += [
             self.peaks.enable.eq(scored),
             self.peaks.address.eq(reduced_row),
-            self.peaks.data.eq(across_lanes(m, [p.peak for p in self.partials], "peak", valid, largest)),
+            self.peaks.data.eq(
+                across_lanes(m, [p.peak for p in self.partials], "peak", valid, partial(largest, m))
+            ),
             self.totals.enable.eq(mixed & ~of_tails),
             self.totals.address.eq(reduced_row),
             self.totals.data.eq(across_lanes(m, [p.total for p in self.partials], "total", mixing, add)),
@@ -237,7 +242,9 @@ class Reducer(wiring.Component):
         for element in range(formats.GROUP):
             port = self.sums.data[element]
             total = Signal(port.shape(), name=f"tails_{element}")
-            before = Mux(goes_on, register(m, total, f"earlier_tails_{element}"), 0)
-            m.d.comb += total.eq(summed([before, *sums[element :: formats.GROUP]], self._geometry.dsp))
+            terms = sums[element :: formats.GROUP]
+            if goes_on is not None:
+                terms.insert(0, Mux(goes_on, register(m, total, f"earlier_tails_{element}"), 0))
+            m.d.comb += total.eq(summed(terms, self._geometry.dsp))
             with m.If(of_tails):
                 m.d.comb += port.eq(total)

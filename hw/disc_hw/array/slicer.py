@@ -1,5 +1,6 @@
 """FMDQ's quantiser: differences, their widths, and the slices that exist."""
 
+from itertools import pairwise
 from operator import or_
 from typing import Any
 
@@ -28,8 +29,8 @@ class Differences(wiring.Component):
     """For each chunk, for each row: operands − previous, and the largest one's `top` slice, if `nonzero`.
 
     Exponents are at most COARSE_LIMIT. `command` holds from `start` to the end.
-    Latency: 4 cycles from `start`. Throughput: a word each cycle. Back-pressure: everything holds
-    while `advance` is low. Twin: `disc.numbers.differences`.
+    Latency: 4 cycles from `start`, or 5 with `single_port`. Throughput: a word each cycle.
+    Back-pressure: everything holds while `advance` is low. Twin: `disc.numbers.differences`.
     """
 
     command: Any
@@ -63,11 +64,15 @@ class Differences(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         addressed = self._walk(m)
-        read, subtracted = Signal.like(addressed, name="read"), Signal.like(addressed, name="subtracted")
-        m.d.comb += self.running.eq(addressed.valid | read.valid | subtracted.valid | self.word.valid)
+        stages = [addressed]
+        stages += [Signal.like(addressed, name=f"stage_{n}") for n in range(2 + self._geometry.single_port)]
+        m.d.comb += self.running.eq(Cat(each.valid for each in (*stages, self.word)).any())
+        moves, words = self.advance & self.running, [self.operands.data, self.previous.data]
+        if self._geometry.single_port:  # the choice between a buffer's RAMs leaves no time to subtract
+            words = [register(m, each, "word", moves) for each in words]
 
-        def element(port: Any, index: int) -> Value:
-            group = data.View(ports.operand_layout(self._geometry.width), port.data)[index // GROUP]
+        def element(word: Value, index: int) -> Value:
+            group = data.View(ports.operand_layout(self._geometry.width), word)[index // GROUP]
             return group["values"][index % GROUP] << group.exponent[:3]
 
         differences = [
@@ -77,10 +82,10 @@ class Differences(wiring.Component):
         below_sign = wire(
             m, tree([each.as_unsigned() ^ each[-1].replicate(len(each)) for each in differences], or_), "bits"
         )
-        with m.If(self.advance & self.running):
-            m.d.sync += [read.eq(addressed), subtracted.eq(read), self.word.eq(subtracted)]
+        with m.If(moves):
+            m.d.sync += [later.eq(earlier) for earlier, later in pairwise([*stages, self.word])]
             for index, (difference, value) in enumerate(zip(differences, self.values, strict=True)):
-                m.d.sync += difference.eq(element(self.operands, index) - element(self.previous, index))
+                m.d.sync += difference.eq(element(words[0], index) - element(words[1], index))
                 m.d.sync += value.eq(difference)
             m.d.sync += [self.nonzero.eq(tree(differences, or_).any()), self.top.eq(0)]
             for position in range(1, MOST_SLICES):
@@ -133,7 +138,7 @@ class Slicer(wiring.Component):
     second row of the same accumulator column. The next set is gathered meanwhile: a cycle for each slice and
     each word of zeros, and one more.
 
-    Latency: 7 to 10 cycles from `start` to the first `push`. Throughput: a set each `slots` cycles,
+    Latency: 7 to 11 cycles from `start` to the first `push`. Throughput: a set each `slots` cycles,
     unless gathering takes longer. Back-pressure: none. `command` holds from `start` to the end.
     """
 

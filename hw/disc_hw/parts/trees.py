@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from amaranth import Mux
+from amaranth import Cat, Module, Mux
+
+from disc_hw.parts.pipeline import wire
 
 
 def tree(values: Sequence[Any], combine: Callable[[Any, Any], Any] = lambda a, b: a + b) -> Any:
@@ -14,8 +16,13 @@ def tree(values: Sequence[Any], combine: Callable[[Any, Any], Any] = lambda a, b
     return combine(tree(values[:middle], combine), tree(values[middle:], combine))
 
 
-def larger(a: Any, b: Any) -> Any:
-    return Mux(a > b, a, b)
+def largest(m: Module, values: Sequence[Any]) -> Any:
+    """Of a few. All pairs are compared at once, where a tree would pass a carry chain on each level."""
+    best = values[-1]
+    for index, value in reversed(list(enumerate(values[:-1]))):
+        beats = wire(m, Cat(value > other for other in values[index + 1 :]).all(), "beats_the_rest")
+        best = Mux(beats, value, best)
+    return best
 
 
 def chained(values: Sequence[Any], carries: Sequence[Any] = ()) -> Any:

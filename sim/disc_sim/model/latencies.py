@@ -24,6 +24,7 @@ ISSUE_TO_JOIN = Feeder.LATENCY + 2
 TURNAROUND = Dispatcher.TURNAROUND
 MATMUL = TAKE_TO_ISSUE + Feeder.LATENCY + Lane.SUM_LATENCY + Results.LATENCY
 SLICED = _TAKE_TO_GATHER + Lane.UPDATED_LATENCY
+"""And one more with `single_port`."""
 
 _ROUTES = {
     isa.FINISH: ("quantise", Route.REALS, Route.OPERANDS),

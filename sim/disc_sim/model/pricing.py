@@ -177,7 +177,8 @@ class Pricing:
             self._config.geometry, rows * chunks, pace.slices * visits, working, pace.runs * visits
         )
         return Cost(
-            pace.cycles * chunks + latencies.SLICED, self._dense_counts(command, pace.slices, working, added)
+            pace.cycles * chunks + latencies.SLICED + self._config.single_port,
+            self._dense_counts(command, pace.slices, working, added),
         )
 
     def _dense_counts(

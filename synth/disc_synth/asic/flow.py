@@ -15,7 +15,7 @@ from disc_synth.units import INSIDE, UNITS, census
 
 def measure(config: Config, liberty: Liberty, folder: Path) -> dict[str, Any]:
     yosys, sta = find_tool("yosys"), find_tool("sta")
-    units = _map(yosys, config, liberty, folder / "whole")
+    units = map_units(yosys, config, liberty, folder / "whole")
     timings = {module: time_module(sta, module, folder / "whole") for module in units}
     watts = {module: timings[module].watts * unit["instances"] for module, unit in units.items()}
     for module, unit in units.items():
@@ -25,7 +25,7 @@ def measure(config: Config, liberty: Liberty, folder: Path) -> dict[str, Any]:
     logic, sram = _total(units, "area_mm2"), _total(units, "sram_bytes")
     builds, costs = {config: units}, {}
     for name, (richer, poorer) in _pairs(config).items():
-        builds[poorer] = _map(yosys, poorer, liberty, folder / f"without_{name}")
+        builds[poorer] = map_units(yosys, poorer, liberty, folder / f"without_{name}")
         area, added_sram = (
             _total(builds[richer], figure) - _total(builds[poorer], figure)
             for figure in ("area_mm2", "sram_bytes")
@@ -56,7 +56,8 @@ def _pairs(config: Config) -> dict[str, tuple[Config, Config]]:
     return {name: pair for name, pair in pairs.items() if getattr(config, name)}
 
 
-def _map(yosys: Tool, config: Config, liberty: Liberty, folder: Path) -> dict[str, dict[str, Any]]:
+def map_units(yosys: Tool, config: Config, liberty: Liberty, folder: Path) -> dict[str, dict[str, Any]]:
+    """By module. The netlist is left in `folder`."""
     design = verilog_files(config)
     instances, bits = census(design)
     return {

@@ -58,7 +58,7 @@ def map_design(yosys: Tool, design: Mapping[str, str], liberty: Liberty, folder:
         "splitnets",
         "opt_clean -purge",
         # Or a broadcast would meet a dozen loads in every lane.
-        f"iopadmap -bits -inpad {buffer} {output}:{source} {' '.join(units)} %% */w:clk %d */w:rst %d",
+        f"iopadmap -bits -inpad {buffer} {output}:{source} {' '.join(units)} %% */w:clk %d {TOP}/w:rst %d",
         "tee -o cells.json stat -json",
         f"write_verilog -noattr -noexpr -simple-lhs {NETLIST}",
     ]
