@@ -17,9 +17,7 @@ from disc_synth.routing import CONFIGURATION, RESOURCES, SMALLER, place_and_rout
 from disc_synth.tools import find_tool, run_yosys
 
 _BLOCK_RAM_BYTES = 18 * 1024 // 8
-_UNITS = (
-    "disc_top disc_lane disc_result_column disc_vector_element disc_vector_quantiser disc_dma disc_sequencer"
-)
+_UNITS = "disc_top disc_lane disc_result_column disc_vector_element disc_vector_quantiser"
 _SYNTHESIS = (
     # Units are mapped apart and once each. So their own copies of shared registers are not merged.
     f"setattr -mod -set keep_hierarchy 1 {_UNITS}",

@@ -28,14 +28,19 @@ def _lowest(m: Module, bits: Any) -> Any:
     return Cat(places.word_select(number, 2), number)
 
 
-def _several(m: Module, bits: Any) -> Any:
-    """Whether two or more are set, without the wait for a carry. Their number is a power of two."""
-    collisions = []
-    while len(bits) > 1:
-        low, high = bits[: len(bits) // 2], bits[len(bits) // 2 :]
-        collisions.append((low & high).any())
-        bits = wire(m, low | high, f"folded_{len(low)}")
-    return Cat(collisions).any()
+def _at_least(m: Module, bits: Any, count: int) -> Any:
+    """Whether so many are set, without the wait for a carry. Their number is a power of two."""
+    reached = [bits]  # for each stretch of the bits, whether it has one, two, and so on
+    while len(reached[0]) > 1:
+        half = len(reached[0]) // 2
+        low, high = ([each[first : first + half] for each in reached] for first in (0, half))
+        reached = []
+        for total in range(min(2 * len(low), count)):
+            ways = [
+                low[n] & high[total - 1 - n] for n in range(min(total, len(low))) if total - 1 - n < len(low)
+            ]
+            reached.append(wire(m, tree([*ways, *low[total:][:1], *high[total:][:1]], or_), "reached"))
+    return reached[count - 1] if len(reached) == count else Const(0)
 
 
 class Dispatcher(wiring.Component):
@@ -93,7 +98,7 @@ class Dispatcher(wiring.Component):
         if has_tails(geometry):
             self._take_tails(m, job, pair, remaining, slot, after, word)
         # It decides on the next job, so it is found a cycle ahead.
-        more_left = register(m, self._takes_several(m, after, job.place.tail), "more_left")
+        more_left = register(m, self._takes(m, remaining, job.place.tail, 3), "more_left")
         more = Mux(fresh, jobs.popped.more, more_left)
         recent = Signal(self.TURNAROUND)
         mixed = Signal()
@@ -105,7 +110,7 @@ class Dispatcher(wiring.Component):
         m.d.comb += [
             jobs.push.eq(self.push),
             jobs.pushed.job.eq(self.job),
-            jobs.pushed.more.eq(self._takes_several(m, tree(list(self.job.masks), or_), self.job.place.tail)),
+            jobs.pushed.more.eq(self._takes(m, tree(list(self.job.masks), or_), self.job.place.tail, 2)),
             jobs.pop.eq(jobs.any & ~continues),
             queries.push.eq(delay(m, self.push, self.QUERY_LATENCY, "pushed", reset=True)),
             queries.pushed.eq(self.query),
@@ -139,11 +144,12 @@ class Dispatcher(wiring.Component):
         keys = self._geometry.tail_keys
         return wire(m, Cat(bits[n : n + keys].any() for n in range(0, len(bits), keys)), "words")
 
-    def _takes_several(self, m: Module, bits: Any, tail: Any) -> Any:
+    def _takes(self, m: Module, bits: Any, tail: Any, pairs: int) -> Any:
+        """Whether a mask makes at least so many."""
         bits = wire(m, bits, "bits")
         if not has_tails(self._geometry):
-            return _several(m, bits)
-        return Mux(tail, _several(m, self._words(m, bits)), _several(m, bits))
+            return _at_least(m, bits, pairs)
+        return Mux(tail, _at_least(m, self._words(m, bits), pairs), _at_least(m, bits, pairs))
 
     def _too_short(self, m: Module, job: Any, fresh: Signal) -> Any:
         """Whether a mix's job must go on after this cycle, with pairs that are not kept."""

@@ -87,14 +87,14 @@ class Rows(wiring.Component):
         command: Any = self.command.payload
         instruction = command.instruction
         advance = Signal()
-        row = Signal(isa.ROW_COUNT_BITS)
+        row, begun = Signal(isa.ROW_COUNT_BITS), Signal(isa.ROW_COUNT_BITS, init=1)
         last = Signal()
         m.d.comb += [
-            last.eq((row + 1 >= command.rows) | instruction.joined),
+            last.eq((begun >= command.rows) | instruction.joined),
             self.command.ready.eq(advance & last),
         ]
         with m.If(advance & self.command.valid):
-            m.d.sync += row.eq(Mux(last, 0, row + 1))
+            m.d.sync += [row.eq(Mux(last, 0, begun)), begun.eq(Mux(last, 1, begun + 1))]
 
         word_bytes = Signal(WORD_BYTES_BITS, init=1)
         with m.Switch(instruction.opcode):

@@ -1,11 +1,11 @@
 """A queue between two streams."""
 
-from amaranth import Module, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.hdl import ShapeLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from disc_hw.parts.pipeline import delay
+from disc_hw.parts.pipeline import delay, wire
 from disc_hw.parts.ring import Ring
 
 
@@ -34,8 +34,9 @@ class Fifo(wiring.Component):
             ring.pop.eq(ring.any & free),
             self.o.payload.eq(ring.popped),
         ]
-        # `pop` comes late in its cycle, so its room is counted in the next.
-        m.d.sync += level.eq(level + ring.push - delay(m, ring.pop, 1, "popped", reset=True))
+        # Both come late in their cycle, so `pop` is counted in the next, and `push` only chooses.
+        left = wire(m, level - delay(m, ring.pop, 1, "popped", reset=True), "left")
+        m.d.sync += level.eq(Mux(ring.push, left + 1, left))
         with m.If(free):
             m.d.sync += self.o.valid.eq(ring.any)
         return m

@@ -13,10 +13,10 @@ from disc_hw.parts.pipeline import register
 class MaskBuilder(wiring.Component):
     """A bit for each of `width` scores: whether it reaches the cutoff.
 
-    Latency: 1 cycle. Throughput: 1 piece a cycle. Back-pressure: none.
+    Latency: 2 cycles. Throughput: 1 piece a cycle. Back-pressure: none.
     """
 
-    LATENCY = 1
+    LATENCY = 2
     scores: Any
     cutoff: Signal
     mask: Signal
@@ -29,5 +29,6 @@ class MaskBuilder(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.d.comb += self.mask.eq(register(m, Cat(score >= self.cutoff for score in self.scores), "kept"))
+        scores, cutoff = register(m, self.scores, "held_scores"), register(m, self.cutoff, "held_cutoff")
+        m.d.comb += self.mask.eq(register(m, Cat(score >= cutoff for score in scores), "kept"))
         return m

@@ -54,7 +54,7 @@ class VectorUnit(wiring.Component):
     A word goes through the elements in `vector_fold` pieces, one a cycle.
 
     Latency: `done` follows the command by its pieces plus 19 cycles for reals, 23 for operands, 28 for
-    `measure` (48 if `last`), 13 for `weigh`, 21 for `compare`, and 3 for `copy`, `threshold` and `list`.
+    `measure` (48 if `last`), 13 for `weigh`, 21 for `compare`, 4 for `threshold`, 3 for `copy` and `list`.
     Operands and `measure` take as many more as a group has pieces, if it has several.
     Throughput: 1 piece a cycle. Back-pressure: `command` is ready again with `done`; buffers never stall.
     Twins: `golden.vector` and `golden.attention`.

@@ -46,6 +46,7 @@ def promised_latency(step: Step, geometry: Geometry) -> int:
         isa.WEIGH: 13,
         isa.MERGE: 23 + gathering if last else 19,
         isa.COMPARE: 21,
+        isa.THRESHOLD: 4,
     }
     return step.words * geometry.vector_fold + beyond_pieces.get(step.instruction, 3)
 

@@ -16,7 +16,7 @@ from disc_synth.placement.timing import Timing
 __all__ = ["Floor", "place"]
 
 _LOCKED = "110"
-_LEAST_DENSITY = 6  # cells in a tile; a small design is not spread over the whole chip
+_LEAST_DENSITY = 7.7  # cells in a tile; a small design is not spread over the whole chip
 
 
 def place(module: dict[str, Any], floor: Floor, period_ns: float, seed: int) -> None:
