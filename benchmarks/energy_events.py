@@ -6,7 +6,6 @@ The RAMs are replaced by ones that also count their accesses. Products are the d
 import re
 from collections import Counter
 from contextlib import chdir
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
@@ -52,7 +51,7 @@ def main() -> None:
     parser.add_argument("method", choices=STEPS)
     parser.add_argument("--tokens", type=int, default=64)
     options = parser.parse_args()
-    config = replace(load_config(options.config), cores=1, ports=None, scratchpad=None, multicast=False)
+    config = load_config(options.config).one_core
     (block, patches), steps, memory = (
         work_of(options.method, options.tokens),
         STEPS[options.method],

@@ -122,12 +122,13 @@ def _ecp5(run: Run) -> Table:
 
 def _xilinx(run: Run) -> Table:
     cells = run("disc synth --target xilinx --family xc7")["resources"]
-    counts = {"LUTs": cells["luts"], "Flip-flops": cells["flip_flops"], "DSPs": cells["dsps"]}
+    counts = {"LUTs": cells["luts"], "Of these, logic": cells.get("logic_luts")}
+    counts |= {"Flip-flops": cells["flip_flops"], "DSPs": cells["dsps"]}
     return {"`small`": counts | {"Block RAMs of 36 Kib": cells["block_rams_36k"]}}
 
 
 def _ultrascale(run: Run) -> Table:
-    found = run("disc synth --target xilinx --config fpga")
+    found = run("disc synth --target xilinx --config kv260")
     return {
         name: {
             "Count": unit.get("instances"),
@@ -136,6 +137,7 @@ def _ultrascale(run: Run) -> Table:
             "Flip-flops": unit["flip_flops"],
             "DSPs": unit["dsps"] or None,
             "Block RAMs of 36 Kib": unit["block_rams_36k"] + unit["block_rams_18k"] / 2 or None,
+            "UltraRAMs": unit["ultra_rams"] or None,
         }
         for name, unit in (found["units"] | {"all": found["resources"]}).items()
     }
@@ -166,9 +168,37 @@ def _switches(run: Run) -> Table:
     }
 
 
-def _area_error(run: Run) -> Table:
-    _synthesised(run)
-    return run("python benchmarks/area_check.py build/asic.json")
+_TIMED = [f"python benchmarks/area_check.py {name}" for name in ("fpga", "small", "kv260", "dstar-chip")]
+_PEERS = {
+    "AMD DPU B512": {"Multipliers": 256, "LUTs": 20_177, "DSPs": 98},
+    "AMD DPU B4096": {"Multipliers": 2048, "LUTs": 40_865, "DSPs": 642},
+    "DSTAR": {
+        "Multipliers": 131_072,
+        "Area, mm²": 176.75,
+        "TOPS/mm²": 1.48,
+        "TOPS/W": 2.2,
+        "Clock, GHz": 1.0,
+    },
+}
+"""Published in AMD's PG338 v1.2 and in arXiv 2607.15846."""
+
+
+def _presets(run: Run) -> Table:
+    table = run("python benchmarks/presets.py")
+    for name, row in _tables(*_TIMED)(run).items():
+        table[name]["Clock, GHz"] = 1 / row["Longest path, ns"]
+    for name in ("fpga", "small", "kv260"):
+        cells = run(f"disc synth --target xilinx --config {name}")["resources"]
+        table[f"`{name}`"] |= {"LUTs": cells["luts"], "DSPs": cells["dsps"]}
+    return table | _PEERS
+
+
+def _kv260_speed(run: Run) -> Table:
+    found = run(
+        "disc estimate --model dit-xl-256 --config kv260 --dram ddr4 --technology benchmarks/250mhz.toml"
+    )
+    row = {"Steps": found["steps"], "Seconds": found["seconds"], "Utilisation, %": 100 * found["utilisation"]}
+    return {"DiT-XL 256, dense": row | {"GB/s": found["dram_gb_per_second"]}}
 
 
 def _cold_start(run: Run) -> Table:
@@ -251,7 +281,14 @@ FIGURES = {
     "ultrascale": Figure(SYNTHESISED, _ultrascale),
     "asic": Figure(SYNTHESISED, _asic),
     "switches": Figure(SYNTHESISED, _switches),
-    "area-error": Figure("Modelled against synthesised", _area_error),
+    "area-error": Figure("Modelled against synthesised", _tables(*_TIMED)),
+    "energy-events": Figure(
+        "Modelled against counted in RTL", _tables("python benchmarks/energy_events.py dstar-chip dstar")
+    ),
+    "presets": Figure(
+        "Area and TOPS are modelled, clocks, LUTs and DSPs synthesised, and the peers' published", _presets
+    ),
+    "kv260": Figure(MODELLED, _kv260_speed),
     "golden-speed": Figure(MEASURED, _tables("python benchmarks/golden_speed.py"), timed=True),
     "compile-speed": Figure(MEASURED, _tables("python benchmarks/compile_speed.py"), timed=True),
     "simulation-speed": Figure(MEASURED, _tables("python benchmarks/simulation_speed.py"), timed=True),

@@ -12,6 +12,9 @@ from disc_sim.physical.technology import Technology, load_technology
 
 __all__ = ["Technology", "load_technology", "physical_figures"]
 
+SYNTHESISED_GHZ = 0.8
+"""What a core of `dstar-chip` reaches in Nangate 45 nm, rounded down: the manual's figure `presets`."""
+
 
 def physical_figures(tally: Tally, config: Config, technology: Technology) -> dict[str, Any]:
     joules, areas = energy_by_unit(tally.counters, config, technology), area_by_unit(config, technology)
@@ -20,6 +23,7 @@ def physical_figures(tally: Tally, config: Config, technology: Technology) -> di
         "technology": technology.name,
         "technology_values": priced(technology, config).values,
         "seconds": seconds,
+        "synthesised_ghz": SYNTHESISED_GHZ,
         "joules": sum(joules.values()),
         "watts": sum(joules.values()) / seconds,
         "dram_gb_per_second": 1e-9

@@ -9,10 +9,10 @@ from amaranth.utils import ceil_log2
 
 from disc.config import Config
 from disc.isa import instructions as isa
-from disc.isa.buffers import PLANES, PRODUCT_BITS, Buffer, Geometry
+from disc.isa.buffers import PLANES, PRODUCT_BITS, PRODUCT_SHIFT_BITS, Buffer, Geometry
 from disc.isa.words import word_bytes
 from disc.numbers.formats import CARRIED_BITS, GROUP, REAL_BITS, SHORT_BITS, SHORT_SHIFTS, SUM_BITS
-from disc_hw.array.layouts import TAIL_SUM
+from disc_hw.array.layouts import TAIL_SUM, pair_layout, share_shape
 from disc_hw.control.counters import counted
 from disc_hw.dma.cutter import BeatRing
 from disc_hw.fabric.scratchpad import bank_count
@@ -39,6 +39,7 @@ class Parts:
         return Parts(*(each * count for each in astuple(self)))
 
 
+_FAST = 2  # a lane's multiplier that meets the clock synthesises to twice the technology's
 _UNITS = {"bank": "banks", "scratchpad": "scratchpad"}
 _ENTRIES = (
     *("adder_um2_per_bit", "multiplexer_um2_per_bit", "register_um2_per_bit"),
@@ -46,62 +47,80 @@ _ENTRIES = (
 )
 
 
+def _multiplier(geometry: Geometry) -> Parts:
+    """With the registers of its operands, and its way to a share of P·V."""
+    share = share_shape(geometry).width
+    total = Parts(0, 12 + 8 * (not geometry.lockstep), 2 * 8, multipliers=_FAST)
+    if geometry.dsp:  # 16 by 8 bits, whose register is the accumulator
+        total += Parts(0, 0, 7 + share, multipliers=_FAST)
+    else:
+        total += Parts(0, PRODUCT_SHIFT_BITS * 20, PRODUCT_BITS) + Parts(0, 0, share) * (
+            not geometry.lockstep
+        )
+    if geometry.slicing:  # each plane's tree, and beside DSPs its digit and partial product
+        total += (Parts(10, 0, 2) + Parts(0, 15 + 4, 3) * geometry.dsp) * PLANES
+    return total + Parts(1, 0.4) * share * (not geometry.lockstep)
+
+
 def _lane(geometry: Geometry) -> Parts:
-    multiplier = Parts(PRODUCT_BITS + 1, 8 + 3 * PRODUCT_BITS, 2 * 8 + PRODUCT_BITS, multipliers=1)
-    multiplier += Parts(1, 0.5, 1) * geometry.partial_bits * geometry.sparse
-    multiplier += (
-        Parts(adders=PLANES * 12 + 2 * 10) * geometry.slicing
-    )  # a tree for each plane, and the excess
-    group = Parts(SUM_BITS, 4 * 34, 20) + Parts(PLANES * 16, 0, PLANES * 14) * geometry.slicing
-    column = Parts(1, 4, 2) * SUM_BITS + Parts(PLANES * 28, PLANES * 28 + 3 * 28) * geometry.slicing
-    shared = Parts(6 * 20, geometry.operand_bits + 200, 2 * geometry.operand_bits + 14 * 30 + 8 * 17)
-    shared += Parts(1, 3, 1) * geometry.key_slots * geometry.sparse
-    if geometry.tail_keys > 1:  # their RAMs' inputs and outputs, and the keys' bits in each stage
-        shared += Parts(0, 3 * TAIL_SUM.width + 2 * PRODUCT_BITS, 10) * geometry.tail_keys
-        shared += Parts(0, 3 * geometry.key_slots + TAIL_SUM.width, 60)
-    columns = PLANES if geometry.slicing else 1
-    return multiplier * geometry.width + group * (geometry.width // GROUP) + column * columns + shared
+    pair = pair_layout(geometry).size
+    group = Parts(TAIL_SUM.width + 4, 2 * 21 + 2 * 30 + 30, 40)
+    group += Parts(3 * 16) if geometry.slicing and not geometry.dsp else Parts(7 * 18)
+    total = _multiplier(geometry) * geometry.width + group * (geometry.width // GROUP)
+    total += Parts(1, 3, 2) * SUM_BITS + Parts(100, 550, 200 + 12 * pair)  # sums, softmax and the stages
+    if geometry.slicing:  # a run and a column of accumulators for each plane
+        total += Parts(CARRIED_BITS + 25, 9 * CARRIED_BITS, 90) * PLANES
+    if geometry.tail_keys > 1:
+        total += Parts(0, TAIL_SUM.width + 3 * PRODUCT_BITS) * geometry.tail_keys + Parts(0, 0, 60)
+    if not geometry.lockstep:
+        total += Parts(1, 4, 1) * geometry.key_slots + Parts(30, 2 * pair, 30)
+        later = geometry.partial_bits * (geometry.width - geometry.piece_width)
+        total += Parts(0, 2, 1) * later
+    return total
 
 
 def _array(geometry: Geometry) -> Parts:
     """Without the lanes."""
-    lanes, piece = geometry.lanes, geometry.piece_width
-    reducer = Parts(lanes - 1, lanes * (geometry.width / piece - 1), lanes / 3) * (
-        piece * (geometry.partial_bits + 2) + 40
-    )
-    result_column = Parts(SUM_BITS + REAL_BITS, 4 * SUM_BITS, 2 * SUM_BITS + 5 * REAL_BITS)
-    slicer = Parts(14, 100, 44) * geometry.width * geometry.slicing
-    broadcast = Parts(100, 1000, 1000 + (1 + geometry.weight_batch) * geometry.operand_bits)
-    shortening = len(SHORT_SHIFTS) * (CARRIED_BITS + 2 * SHORT_BITS) * geometry.lanes_in_word(CARRIED_BITS)
-    slicer += Parts(0, shortening) * geometry.slicing
-    return reducer + result_column * geometry.result_width + slicer + broadcast
+    lanes, share = geometry.lanes, share_shape(geometry).width + 2
+    trees = geometry.width if geometry.lockstep else geometry.piece_width
+    held = (
+        lanes / 3 * (1.75 if geometry.lockstep and not geometry.dsp else 1)
+    )  # its first level may save carries
+    reducer = Parts(1.4 * (lanes - 1), held, held) * (trees * share + 40)
+    reducer += Parts(1, 1, 1) * (geometry.width * (share + 6) * geometry.lockstep)
+    result_column = Parts(REAL_BITS, 8 * SUM_BITS, SUM_BITS + 6 * REAL_BITS)
+    slicer = Parts(14, 120, 60) * geometry.width
+    slicer += Parts(0, len(SHORT_SHIFTS) * 3 * SHORT_BITS, 32) * geometry.lanes_in_word(CARRIED_BITS)
+    broadcast = Parts(200, 1000, 800) + Parts(0, 1, 1) * ((3 + geometry.weight_batch) * geometry.operand_bits)
+    return reducer + result_column * geometry.result_width + slicer * geometry.slicing + broadcast
 
 
 def _vector(geometry: Geometry) -> Parts:
-    element = Parts(0, 12 * REAL_BITS, 22 * REAL_BITS, real_multipliers=3, real_adders=2)
-    quantiser_and_moments = Parts(50, 60, 80, multipliers=1)
-    by_row = Parts(700, 1500, 3000, real_multipliers=5, real_adders=2)
+    element = Parts(0, 2 * REAL_BITS, 6 * REAL_BITS, real_multipliers=3, real_adders=2)
+    quantiser_and_moments = Parts(30, 40, 40, multipliers=1)
+    by_row = Parts(700, 1500, 2000, real_multipliers=5, real_adders=2)
     return (element + quantiser_and_moments) * geometry.vector_elements + by_row
 
 
 def _dma(config: Config) -> Parts:
-    total = Parts()
-    for unit in (isa.Unit.LOAD, isa.Unit.STORE):
-        ring = BeatRing(config.bus_bytes, max(word_bytes(config.geometry, unit).values()))
-        window, word = ring.touched * config.bus_bits, 8 * ring.word_bytes
-        rotator = window * (ring.slots - 1) + word * (ring.offset_bits + 1)
-        total += Parts(0, rotator, ring.slots * config.bus_bits + 2 * word)
-        total += Parts(300, 800, 900, multipliers=7)  # addresses, whose product has 18 by 24 bits
+    read, written = (
+        max(word_bytes(config.geometry, unit).values()) for unit in (isa.Unit.LOAD, isa.Unit.STORE)
+    )
+    total = Parts(0, 3, 2) * (8 * (read + written))
+    for ring in (BeatRing.for_reading(config.bus_bytes, read), BeatRing(config.bus_bytes, written)):
+        held, word = ring.slots * config.bus_bits, 8 * ring.word_bytes
+        total += Parts(0, 2 * held + word * ceil_log2(ring.word_bytes), held + 2 * config.bus_bits)
+        total += Parts(300, 800, 600, multipliers=7)  # addresses, whose product has 18 by 24 bits
     return total
 
 
 def _sequencer() -> Parts:
     entries = len(isa.Unit) * isa.QUEUE_DEPTH
-    return Parts(300, 2000, 800, multipliers=10) + Parts(0, 2, 1) * (entries * (entries + 14))
+    return Parts(300, 2000, 800, multipliers=10) + Parts(0, 2, 1) * (entries * 32)
 
 
 def _shared(config: Config) -> Parts:
-    counters = Parts(64, 64, 82) * len(counted(config)) * (1 + config.can_pair)
+    counters = (Parts(14, 24, 24) * len(counted(config)) + Parts(80, 64, 300)) * (1 + config.can_pair)
     crossbar = 2 * config.cores * bank_count(config) * config.bus_bits if config.scratchpad_bytes else 0
     arbiters = (config.cores - config.port_count) * (config.bus_bits + 2 * isa.ADDRESS_BITS)
     arbiters += crossbar // config.bus_bits * ceil_log2(config.scratchpad_bytes // config.bus_bytes)

@@ -1,0 +1,30 @@
+"""Each preset's area and efficiency at 1 GHz, dense: DiT-XL 256 on a core, and PixArt-Σ 1024 on a chip."""
+
+import reporting
+from chip_methods import BANDWIDTHS
+
+from disc.config import PRESETS
+from disc_studies import estimate
+
+
+def main() -> None:
+    options, table = reporting.parser(__doc__).parse_args(), {}
+    for name, config in PRESETS.items():
+        if config.cores > 1:
+            found = estimate(
+                "pixart-sigma-1024", config=config, bandwidth=BANDWIDTHS[name.removesuffix("-chip")]
+            )
+        else:
+            found = estimate("dit-xl-256", config=config)
+        operations = 2e-12 * found.figures["macs_executed"]
+        table[f"`{name}`"] = {
+            "Multipliers": config.multipliers,
+            "Area, mm²": found.area_mm2,
+            "TOPS/mm²": operations / found.seconds / found.area_mm2,
+            "TOPS/W": operations / found.joules,
+        }
+    reporting.report(table, options)
+
+
+if __name__ == "__main__":
+    main()
