@@ -82,7 +82,8 @@ def test_a_script_gets_a_table_over_any_option_within_its_bounds():
         ("area_mm2", "mm2_by"),
     ):
         np.testing.assert_allclose(frame.filter(like=parts).sum(axis=1), frame[total])
-    assert [row["point"] for row in found.front] == ["method=dense bandwidth=64 cores=1 size=8"]
+    thriftier = ["method=dense bandwidth=2 cores=1 size=8"] * int(frame.joules[1, 2] < frame.joules[1, 64])
+    assert [row["point"] for row in found.front] == ["method=dense bandwidth=64 cores=1 size=8", *thriftier]
     assert not sweep(NET, config="tiny", steps=2, max_power=one.watts / 100).front
     assert not list(Path().glob("*.csv"))
 

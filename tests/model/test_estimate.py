@@ -77,7 +77,7 @@ def test_a_trace_gives_nearly_a_golden_runs_answer(disc, figures, method):  # no
 @pytest.mark.parametrize(
     "line",
     [
-        "--model dit --method disc --set ctr.threshold=2",
+        "--model dit --method disc --set ctr.threshold=1.8",
         pytest.param(
             "--model pixart --prompt-embeds text --method dstar --set sar.threshold=1", marks=pytest.mark.slow
         ),
@@ -89,6 +89,8 @@ def test_one_captured_block_and_step_stand_for_the_run(disc, figures, line):  # 
         figures("estimate --trace trace.safetensors"),
         figures(f"estimate {line} --steps 6"),
     )
+    # A capture runs in floats and an estimate on golden. One token more can cost a whole tile.
+    assert from_trace["tokens_reused"] == from_run["tokens_reused"]
     for key in ("cycles", "dram_bytes", "macs_executed"):
         assert from_trace[key] == pytest.approx(from_run[key], rel=0.015), key
     assert_layers_sum_to_totals(from_trace)

@@ -17,7 +17,7 @@ from disc_studies.options import EstimateOptions, MethodChoice, checked, listed,
 from disc_studies.provenance import announce, digest
 from disc_studies.sweeping.front import GOALS, unbeaten
 from disc_studies.sweeping.grid import Grid, Point
-from disc_studies.sweeping.rows import described, evaluate, first_scene_of, scene_of, staleness
+from disc_studies.sweeping.rows import described, evaluate, first_scenes_of, scene_of, staleness
 from disc_studies.sweeping.table import TABLE_VERSION, Row, Table, is_figure
 from disc_studies.workers import finished
 
@@ -99,7 +99,7 @@ def _reconcile(
 ) -> list[tuple[Point, Row]]:
     """Mark the stored rows that are out of date, and give the points to compute, as they are described."""
     stamp, points = {"scene": scene_of(fixed), "version": TABLE_VERSION}, dict(grid.points)
-    scenes = stamp["scene"], first_scene_of(fixed)
+    scenes = stamp["scene"], *first_scenes_of(fixed)
     for name, row in list(table.rows.items()):
         if fresh or "seconds" not in row:  # an illegal point is quick, and its cause may have been mended
             table.rows[name] = _without_results(row)

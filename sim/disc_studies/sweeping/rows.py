@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from disc.config import PRESETS, Config, load_config
+from disc.config import KIB, PRESETS, Config, load_config
 from disc.dram import IDEAL, load_dram
 from disc.errors import UserError
 from disc.methods import load_method
@@ -23,6 +23,7 @@ _FIRST_OPTIONS += ("memory_latency", "model", "prompt", "prompt_embeds", "seed",
 _FIRST_OPTIONS += ("tokens_reused", "width")
 _FIRST_FIELDS = ("lanes", "width", "vector_width", "bus_bits", "memory", "hash", "slack", "bursts")
 _FIRST_FIELDS += ("sparse", "slicing", "sar", "cores", "ports", "scratchpad")
+_FIRST_MEMORIES = {PRESETS["tiny"].memory: 40 * KIB}  # what a preset had then
 SCENE_OPTIONS = (*_FIRST_OPTIONS, "trace", "frames", "free_traffic")
 _CHECKED_DIGITS = 10  # a spreadsheet keeps 15
 
@@ -41,20 +42,23 @@ def scene_of(fixed: _Options) -> str:
     return digest([only(fixed, SCENE_OPTIONS), preset[:1] or changed, costs, *memory])
 
 
-def first_scene_of(fixed: _Options) -> str | None:
-    """The same as the first tables have it: those that have no column `check`."""
+def first_scenes_of(fixed: _Options) -> list[str]:
+    """The same as the first tables may have it: those that have no column `check`."""
     if (
         only(fixed, SCENE_OPTIONS).keys() - set(_FIRST_OPTIONS)
         or load_dram(fixed.get("dram", IDEAL)) != IDEAL
     ):
-        return None
+        return []
     config = load_config(fixed.get("config", DEFAULT_CONFIG))
     technology = load_technology(fixed["technology"]) if "technology" in fixed else default_technology(1)
     options = {name: fixed.get(name) for name in _FIRST_OPTIONS} | {"command": "sweep", "settings": []}
-    fields = ", ".join(f"{name}={getattr(config, name)!r}" for name in _FIRST_FIELDS)
-    costs = f"name={technology.name!r}, values={technology.values}"
-    text = f"({sorted(options.items())}, Config({fields}), Technology({costs}))"
-    return "s" + hashlib.sha256(text.encode()).hexdigest()[:12]
+    costs, scenes = f"name={technology.name!r}, values={technology.values}", []
+    for memory in {config.memory, _FIRST_MEMORIES.get(config.memory, config.memory)}:
+        values = asdict(config) | {"memory": memory}
+        fields = ", ".join(f"{name}={values[name]!r}" for name in _FIRST_FIELDS)
+        text = f"({sorted(options.items())}, Config({fields}), Technology({costs}))"
+        scenes.append("s" + hashlib.sha256(text.encode()).hexdigest()[:12])
+    return scenes
 
 
 def described(fixed: _Options, point: Point) -> Row:
