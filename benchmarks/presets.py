@@ -1,7 +1,7 @@
 """Each preset's area and efficiency at 1 GHz, dense: DiT-XL 256 on a core, and PixArt-Σ 1024 on a chip."""
 
 import reporting
-from chip_methods import BANDWIDTHS
+from chip_methods import CHIPS
 
 from disc.config import PRESETS
 from disc_studies import estimate
@@ -10,12 +10,10 @@ from disc_studies import estimate
 def main() -> None:
     options, table = reporting.parser(__doc__).parse_args(), {}
     for name, config in PRESETS.items():
-        if config.cores > 1:
-            found = estimate(
-                "pixart-sigma-1024", config=config, bandwidth=BANDWIDTHS[name.removesuffix("-chip")]
-            )
+        if bandwidth := dict(CHIPS.values()).get(config):
+            found = estimate("pixart-sigma-1024", config=name, bandwidth=bandwidth)
         else:
-            found = estimate("dit-xl-256", config=config)
+            found = estimate("dit-xl-256", config=name)
         operations = 2e-12 * found.figures["macs_executed"]
         table[f"`{name}`"] = {
             "Multipliers": config.multipliers,

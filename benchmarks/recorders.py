@@ -168,7 +168,7 @@ def _switches(run: Run) -> Table:
     }
 
 
-_TIMED = [f"python benchmarks/area_check.py {name}" for name in ("fpga", "small", "kv260", "dstar-chip")]
+_TIMED = [f"python benchmarks/area_check.py {name}" for name in ("fpga", "small", "dstar-chip")]
 _PEERS = {
     "AMD DPU B512": {"Multipliers": 256, "LUTs": 20_177, "DSPs": 98},
     "AMD DPU B4096": {"Multipliers": 2048, "LUTs": 40_865, "DSPs": 642},

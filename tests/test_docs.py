@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from disc_sim.physical import SYNTHESISED_GHZ
 from released.promises import released_json
 
 ROOT = Path(__file__).parents[1]
@@ -75,6 +76,11 @@ def test_each_figure_has_a_recorder_and_stands_once(figures):
 def test_a_long_figures_recorder_reads_its_commands_json(figures, name, sample):
     table = figures.FIGURES[name].recorder(lambda *_: released_json(sample))
     assert table.keys() == figures.recorded()[name]["table"].keys()
+
+
+def test_estimates_state_the_synthesised_clock(figures):
+    reached = figures.recorded()["presets"]["table"]["`dstar-chip`"]["Clock, GHz"]
+    assert 0.95 * reached < SYNTHESISED_GHZ <= reached
 
 
 def test_a_figure_is_recorded_unless_its_command_fails(figures, monkeypatch, tmp_path):

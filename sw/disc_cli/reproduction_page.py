@@ -15,7 +15,7 @@ from disc_studies.papers.reproduction import Reproduction
 _TITLE = "# DiSC and DSTAR, reproduced"
 _PREFACE = """Written by `disc reproduce`. Columns marked *paper* are published. Ours are modelled: the cycle
 model runs compiled programs for the presets `disc-chip` and `dstar-chip`, at each paper's bandwidth
-and clock. Nothing is fitted.
+and clock, which synthesis does not reach: `disc estimate` prints the one that it does. Nothing is fitted.
 
 - A row's *command* gives its figures. Without `--method` and the shares, it gives the dense run beside it.
 - *Without traffic* makes the transfers of masks, caches and stored probabilities free, as the papers do:

@@ -114,6 +114,7 @@ def test_the_bitstream_meets_its_clock(disc):
     used = figures["resources"]
     assert figures["fmax_mhz"] >= 60 and used["dsps"] >= figures["multipliers"] >= 64
     assert used["block_rams"] * 18 * 1024 >= 8 * PRESETS["fpga"].geometry.total_bytes
+    assert used["luts"] <= 41_500
     assert b"LFE5U-85F" in Path("build/ecp5/disc.bit").read_bytes()[:100]
 
 
@@ -125,7 +126,22 @@ def test_xilinx_has_its_memories_in_block_ram_and_its_multipliers_in_dsps(disc, 
     used, lanes = figures["resources"], figures["units"]["lanes"]
     assert lanes["instances"] == 8 and lanes["dsps"] >= 64 and used["luts"] > used["logic_luts"]
     assert used["dsps"] >= 64 and 2 * used["block_rams_36k"] + used["block_rams_18k"] >= 50
-    assert used["luts"] < 80_000
+    assert used["luts"] < 27_000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "room"),
+    [
+        ("--config kv260", {"luts": 100_000, "dsps": 1248, "block_rams": 144, "ultra_rams": 64}),
+        ("--family xc7", {"luts": 107_000, "logic_luts": 90_000, "dsps": 350}),
+    ],
+)
+def test_xilinx_stays_within_its_room(disc, options, room):
+    assert disc(f"synth --target xilinx {options} --json figures.json").status == 0
+    used = kept_keys("xilinx")["resources"]
+    used["block_rams"] = used["block_rams_36k"] + used["block_rams_18k"] / 2
+    assert {name: used[name] for name in room if used[name] > room[name]} == {}
 
 
 @pytest.mark.slow

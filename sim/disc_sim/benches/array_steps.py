@@ -65,7 +65,7 @@ class Step:
         """By row and lane, or for all lanes `together`."""
         kept = np.pad(self.kept, ((0, 0), (0, KEY_BLOCK - self.kept.shape[1])))
         words = kept.reshape(self.rows, -1, geometry.tail_keys, geometry.lanes).any(2)
-        return (words.any(2, keepdims=True) if together else words).sum(1)
+        return (words.max(2, keepdims=True) if together else words).sum(1)
 
     def products(self, geometry: Geometry) -> dict[str, int]:
         """The counts of 2×8-bit products."""

@@ -40,7 +40,7 @@ def of_sliced(geometry: Geometry, words: int, slices: float, sets: float, runs: 
 
 
 def of_attention(
-    geometry: Geometry, jobs: int, pairs: float, chunks: int, tails: float, mixing: bool, first: bool
+    geometry: Geometry, jobs: int, pairs: float, chunks: int, tails: float, mixing: bool, first: int
 ) -> dict[str, float]:
     """Each of the `pairs` takes so many `chunks`, and their `tails` take so many more words."""
     word_bytes, words = geometry.operand_bits / 8, pairs * chunks + tails
