@@ -25,11 +25,15 @@ def _word_layout(geometry: Geometry) -> data.StructLayout:
     return data.StructLayout({"valid": 1, "row": range(geometry.tile_rows), "ends_chunk": 1, "narrow": 1})
 
 
+def difference_latency(geometry: Geometry) -> int:
+    return 4 + geometry.single_port
+
+
 class Differences(wiring.Component):
     """For each chunk, for each row: operands − previous, and the largest one's `top` slice, if `nonzero`.
 
     Exponents are at most COARSE_LIMIT. `command` holds from `start` to the end.
-    Latency: 4 cycles from `start`, or 5 with `single_port`. Throughput: a word each cycle.
+    Latency: `difference_latency` from `start`. Throughput: a word each cycle.
     Back-pressure: everything holds while `advance` is low. Twin: `disc.numbers.differences`.
     """
 
@@ -65,7 +69,7 @@ class Differences(wiring.Component):
         m = Module()
         addressed = self._walk(m)
         stages = [addressed]
-        stages += [Signal.like(addressed, name=f"stage_{n}") for n in range(2 + self._geometry.single_port)]
+        stages += [Signal.like(addressed, name=f"stage_{n}") for n in range(difference_latency(self._geometry) - 2)]
         m.d.comb += self.running.eq(Cat(each.valid for each in (*stages, self.word)).any())
         moves, words = self.advance & self.running, [self.operands.data, self.previous.data]
         if self._geometry.single_port:  # the choice between a buffer's RAMs leaves no time to subtract

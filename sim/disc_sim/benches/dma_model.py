@@ -24,7 +24,7 @@ from disc_sim.benches.commands import pack_command
 from disc_sim.benches.streams import Source
 
 BASE = 0x12_FFFF_0000  # the memory lies across a multiple of 4 GiB
-MEMORY_BYTES = 1 << 18
+MEMORY_BYTES = 1 << 20
 STORES_START = MEMORY_BYTES // 2  # loads stay below, so that they may run beside stores
 INDEX_LIMIT = 64
 

@@ -22,6 +22,8 @@ _PACKED = (isa.SCORE_PACKED, isa.MIX_PACKED, isa.REPLAY)
 PRODUCTS = (isa.SCORE, isa.SCORE_PACKED, *_MIXES)
 _MODE = ("shift", "masked", "spare_width", "tail", "repeat")
 _MEMORY = 3  # commands, after which the lanes' leads and lags are taken to be forgotten
+_Kept = tuple[Integers, Integers]
+"""Pairs, and the words that their tails take."""
 
 
 class _Keys(NamedTuple):
@@ -68,6 +70,8 @@ class AttentionCosts:
         self._sweeps: dict[tuple[_Jobs, ...], Sweep] = {}
         self._costs: dict[Any, Cost] = {}
         self.samples_masks = True
+        self.tile = 0
+        """Of the sampled ones, that which the latest masked score took."""
         self.displacement = 0
         """Units from the latest static mask to the one that stands in for it."""
 
@@ -83,7 +87,7 @@ class AttentionCosts:
                 address, self.displacement = self._contents.stand_in(address)
             if (mask := self._contents.mask(address)) not in self._keys_in:
                 bits = np.unpackbits(np.frombuffer(mask, np.uint8), count=KEY_BLOCK, bitorder="little")
-                (pairs, tails), paced = self._by_lane(bits), self._by_dispatcher(bits)
+                (pairs, tails), paced = self._by_lane_and_dispatcher(bits)
                 busiest = _Keys(*(int(each.max()) for each in paced))
                 self._keys_in[mask] = busiest, _Keys(int(pairs.sum()), int(tails.sum()))
             self._keys = self._keys_in[mask]
@@ -109,14 +113,24 @@ class AttentionCosts:
         self._mode, self._chain = mode, (*self._chain[1 - _MEMORY :], jobs) if joins else (jobs,)
         if (key := (command, self._chain, self._keys)) not in self._costs:
             self._costs[key] = self._cost(command, jobs)
-        return self._costs[key]
+        if not fields["masked"] or self.samples_masks:
+            return self._costs[key]
+        self.tile += not mixing
+        return self._on_own_tile(self._costs[key])
+
+    def _on_own_tile(self, mean: Cost) -> Cost:
+        """Cores that all took the mean time would stay in step, and so meet at the memory too often."""
+        alone, joined = (self._sweep(chain).cycles for chain in (self._chain[-1:], self._chain))
+        overlap = mean.overlap and mean.overlap._replace(cycles=int(joined[self.tile % len(joined)]))
+        return mean._replace(cycles=int(alone[self.tile % len(alone)]), overlap=overlap)
 
     def _cost(self, command: Command, jobs: _Jobs) -> Cost:
         (kept, rows, chunks, tail, mixing), fields, width = jobs, command.fields, self._geometry.width
         alone, overlap = self._sweep((jobs,)), None
         if len(self._chain) > 1:
             joined = self._sweep(self._chain)
-            overlap = Overlap(joined.cycles, joined.draining, max(alone.working - joined.working, 0))
+            shared = max(alone.working - joined.working, 0)
+            overlap = Overlap(float(joined.cycles.mean()), joined.draining, shared)
         if fields["masked"]:
             _, _, pairs, tails = self._sample(kept, rows)
         else:
@@ -132,7 +146,7 @@ class AttentionCosts:
                 self._geometry, rows * (chunks + tail), pairs, chunks, tails * tail, mixing, fields["first"]
             ),
         )
-        return Cost(alone.cycles, added, tail=alone.draining, overlap=overlap)
+        return Cost(float(alone.cycles.mean()), added, tail=alone.draining, overlap=overlap)
 
     def _sweep(self, chain: tuple[_Jobs, ...]) -> Sweep:
         if chain not in self._sweeps:
@@ -158,24 +172,18 @@ class AttentionCosts:
             banks, slots = placed(np.arange(keys), lanes.bit_length() - 1, slot_bits, multiplier)
             bits = np.zeros((KEY_BLOCK, rows, len(tiles)), np.bool_)
             bits[slots * lanes + banks] = tiles.T
-            by_lane = self._by_lane(bits)
-            paced = self._by_dispatcher(bits) if self._geometry.lockstep else by_lane
+            by_lane, paced = self._by_lane_and_dispatcher(bits)
             pairs, tails = (np.ascontiguousarray(np.moveaxis(each, 0, -1)) for each in paced)
             self._samples[kept, rows] = _Sample(pairs, tails, *(each.sum() / len(tiles) for each in by_lane))
         return self._samples[kept, rows]
 
-    def _by_lane(self, bits: NDArray[Any]) -> tuple[Integers, Integers]:
-        """Of masks whose first axis is a block's places."""
-        words = self._in_words(bits)
-        return words.sum((0, 1), np.int64), words.any(1).sum(0, np.int64)
-
-    def _by_dispatcher(self, bits: NDArray[Any]) -> tuple[Integers, Integers]:
-        """In lockstep, one of them takes each slot that any lane keeps."""
-        if not self._geometry.lockstep:
-            return self._by_lane(bits)
-        words = self._in_words(bits).max(2, keepdims=True)
-        return words.sum((0, 1), np.int64), words.any(1).sum(0, np.int64)
-
-    def _in_words(self, bits: NDArray[Any]) -> NDArray[Any]:
+    def _by_lane_and_dispatcher(self, bits: NDArray[Any]) -> tuple[_Kept, _Kept]:
+        """Of masks whose first axis is a block's places. In lockstep, one dispatcher walks their union."""
         geometry = self._geometry
-        return bits.reshape(geometry.tail_words, geometry.tail_keys, geometry.lanes, *bits.shape[1:])
+        words = bits.reshape(geometry.tail_words, geometry.tail_keys, geometry.lanes, *bits.shape[1:])
+        by_lane = _kept(words)
+        return by_lane, _kept(words.max(2, keepdims=True)) if geometry.lockstep else by_lane
+
+
+def _kept(words: NDArray[Any]) -> _Kept:
+    return words.sum((0, 1), np.int64), words.any(1).sum(0, np.int64)

@@ -153,7 +153,7 @@ class BranchModel:
         def run_core(rank: int, queues: Queues, skips_iterations: bool) -> CoreRun:
             job = Job(
                 code,
-                pricing.for_a_core(skips_iterations),
+                pricing.for_a_core(rank, skips_iterations),
                 self._config,
                 queues,
                 rank,

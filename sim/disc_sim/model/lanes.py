@@ -22,8 +22,8 @@ class Sweep:
     row_pops: Integers
     """Of each row's last job."""
     done: Integers
-    cycles: float
-    """The mean from taking the command, or from the end of the one that it overlaps, to its own end."""
+    cycles: Integers
+    """From taking the command, or from the end of the one that it overlaps, to its own end."""
     working: float
     """The mean of the cycles in which a multiplier works, for this command and not for the one before."""
 
@@ -99,7 +99,7 @@ def sweep(
         recent,
         own[lasts],
         done,
-        float((done - begun).mean()),
+        done - begun,
         working / tiles,
     )
 

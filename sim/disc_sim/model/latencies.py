@@ -11,20 +11,18 @@ from disc_hw.array.feeder import Feeder
 from disc_hw.array.lane import Lane
 from disc_hw.array.reducer import levels
 from disc_hw.array.results import Results
+from disc_hw.array.slicer import difference_latency
 from disc_hw.control import Supervisor
 from disc_hw.vector.control import last_stages
 from disc_hw.vector.decoder import Route
 
 AROUND_A_JOB = Supervisor.START_LATENCY + Supervisor.END_LATENCY
 TAKE_TO_ISSUE = 2
-_TAKE_TO_GATHER = 5
 
 ISSUE_TO_JOIN = Feeder.LATENCY + 2
 """From a command's last job to taking one that overlaps it."""
 TURNAROUND = Dispatcher.TURNAROUND
 MATMUL = TAKE_TO_ISSUE + Feeder.LATENCY + Lane.SUM_LATENCY + Results.LATENCY
-SLICED = _TAKE_TO_GATHER + Lane.UPDATED_LATENCY
-"""And one more with `single_port`."""
 
 _ROUTES = {
     isa.FINISH: ("quantise", Route.REALS, Route.OPERANDS),
@@ -41,6 +39,11 @@ _ROUTES = {
     isa.LIST: Route.INDICES,
 }
 """An instruction's route; or a field, and the routes without and with it."""
+
+
+def of_sliced(geometry: Geometry) -> int:
+    """Beyond the cycles of its sets."""
+    return 1 + difference_latency(geometry) + Lane.UPDATED_LATENCY
 
 
 def of_vector(geometry: Geometry, instruction: Instruction, fields: Mapping[str, int]) -> int:

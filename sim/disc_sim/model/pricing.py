@@ -21,6 +21,8 @@ from disc_sim.model.cost import Cost, Counts, counts
 from disc_sim.model.slices import Pace, pace_of_slices
 from disc_sim.model.sparsity import Sparsity
 
+_TILES_APART = 37  # of two cores, in the sample of masks; it shares no factor with the sample's size
+
 
 class Pricing:
     """For one job. It sees the commands in program order, and so knows what the buffers hold.
@@ -51,11 +53,11 @@ class Pricing:
         """The length of the last list."""
         self.attention = attention.AttentionCosts(config.geometry, contents, sparsity)
 
-    def for_a_core(self, skips_iterations: bool) -> "Pricing":
+    def for_a_core(self, rank: int, skips_iterations: bool) -> "Pricing":
         """One with a state of its own. It shares the costs that have been worked out."""
         own = copy(self)
         own.attention = copy(self.attention)
-        own.attention.samples_masks = skips_iterations
+        own.attention.samples_masks, own.attention.tile = skips_iterations, rank * _TILES_APART
         return own
 
     def of(self, command: Command, rows: int, address: int, sharers: int) -> Cost:
@@ -177,7 +179,7 @@ class Pricing:
             self._config.geometry, rows * chunks, pace.slices * visits, working, pace.runs * visits
         )
         return Cost(
-            pace.cycles * chunks + latencies.SLICED + self._config.single_port,
+            pace.cycles * chunks + latencies.of_sliced(self._config.geometry),
             self._dense_counts(command, pace.slices, working, added),
         )
 
