@@ -69,7 +69,9 @@ class Differences(wiring.Component):
         m = Module()
         addressed = self._walk(m)
         stages = [addressed]
-        stages += [Signal.like(addressed, name=f"stage_{n}") for n in range(difference_latency(self._geometry) - 2)]
+        stages += [
+            Signal.like(addressed, name=f"stage_{n}") for n in range(difference_latency(self._geometry) - 2)
+        ]
         m.d.comb += self.running.eq(Cat(each.valid for each in (*stages, self.word)).any())
         moves, words = self.advance & self.running, [self.operands.data, self.previous.data]
         if self._geometry.single_port:  # the choice between a buffer's RAMs leaves no time to subtract

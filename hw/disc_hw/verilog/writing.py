@@ -31,6 +31,9 @@ class Writer:
     def __init__(self, logic: Logic, prefix: str = "") -> None:
         self._logic, self._prefix = logic, prefix
         self._read: set[int] = set()
+        self._products = {
+            each.out for each in logic.nodes if isinstance(each, Operation) and each.operator == "*"
+        }
         names = Namespace(
             [*logic.ports, *logic.interface, *logic.placed_as, *(i.name for i in logic.instances)]
         )
@@ -93,9 +96,16 @@ class Writer:
             return f"| {b} ? {a} {kind[1]} {b} : {len(first)}'h0"
         if kind in ("s//", "s%"):
             raise NotImplementedError("Verilog rounds a signed quotient the other way; divide magnitudes")
-        operands, signed = _shortened(node) or (node.operands, kind[0] == "s")
+        operands, signed = _shortened(node) or (node.operands, kind[0] == "s" or self._adds_a_product(node))
         a, b = (f"$signed({self._value(bits)})" if signed else self._value(bits or (0,)) for bits in operands)
         return f"{a} {kind.lstrip('us')} {b}"
+
+    def _adds_a_product(self, node: Operation) -> bool:
+        """Only in a signed sum does Yosys see through a product's extension, and give both one adder."""
+        cut = (_shortest(bits, signed=True) for bits in node.operands)
+        return node.operator == "+" and any(
+            len(bits) < len(node.out) and bits in self._products for bits in cut
+        )
 
     def _process(self, node: Process) -> Iterator[str]:
         name, statements = self._places[node.out[0]][0], node.statements
