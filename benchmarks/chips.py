@@ -17,14 +17,12 @@ def main() -> None:
         config = replace(PRESETS["paper"], cores=cores, scratchpad=40 * KIB * KIB)
         name, bandwidth = f"{cores} `paper` cores with 40 MiB", CHIPS[paper].bandwidth
         found = estimate("pixart-sigma-1024", config=config, bandwidth=bandwidth)
-        operations = 2e-12 * found.figures["macs_executed"]
         table[name] = {
             "Bytes a cycle": bandwidth,
             "Area, mm²": found.area_mm2,
             "Utilisation, %": 100 * found.utilisation,
             "Watts": found.watts,
-            "TOPS/mm²": operations / found.seconds / found.area_mm2,
-            "TOPS/W": operations / found.joules,
+            **reporting.efficiency(found),
         }
     reporting.report(table, options)
 

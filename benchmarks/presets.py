@@ -14,12 +14,10 @@ def main() -> None:
             found = estimate("pixart-sigma-1024", config=name, bandwidth=bandwidth)
         else:
             found = estimate("dit-xl-256", config=name)
-        operations = 2e-12 * found.figures["macs_executed"]
         table[f"`{name}`"] = {
             "Multipliers": config.multipliers,
             "Area, mm²": found.area_mm2,
-            "TOPS/mm²": operations / found.seconds / found.area_mm2,
-            "TOPS/W": operations / found.joules,
+            **reporting.efficiency(found),
         }
     reporting.report(table, options)
 

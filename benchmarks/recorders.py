@@ -6,6 +6,8 @@ from typing import Any
 
 from reporting import Table
 
+from disc.config import PRESETS
+
 Run = Callable[..., Any]
 """Runs a command and gives its JSON. A second argument names the file, if the command chooses it."""
 
@@ -168,7 +170,7 @@ def _switches(run: Run) -> Table:
     }
 
 
-_TIMED = [f"python benchmarks/area_check.py {name}" for name in ("fpga", "small", "dstar-chip")]
+_TIMED = [f"python benchmarks/area_check.py {name}" for name in PRESETS]
 _PEERS = {
     "AMD DPU B512": {"Multipliers": 256, "LUTs": 20_177, "DSPs": 98},
     "AMD DPU B4096": {"Multipliers": 2048, "LUTs": 40_865, "DSPs": 642},
@@ -187,7 +189,7 @@ def _presets(run: Run) -> Table:
     table = run("python benchmarks/presets.py")
     for name, row in _tables(*_TIMED)(run).items():
         table[name]["Clock, GHz"] = 1 / row["Longest path, ns"]
-    for name in ("fpga", "small", "kv260"):
+    for name in (name for name, config in PRESETS.items() if config.cores == 1):
         cells = run(f"disc synth --target xilinx --config {name}")["resources"]
         table[f"`{name}`"] |= {"LUTs": cells["luts"], "DSPs": cells["dsps"]}
     return table | _PEERS
@@ -291,7 +293,9 @@ FIGURES = {
     "kv260": Figure(MODELLED, _kv260_speed),
     "golden-speed": Figure(MEASURED, _tables("python benchmarks/golden_speed.py"), timed=True),
     "compile-speed": Figure(MEASURED, _tables("python benchmarks/compile_speed.py"), timed=True),
-    "simulation-speed": Figure(MEASURED, _tables("python benchmarks/simulation_speed.py"), timed=True),
+    "simulation-speed": Figure(
+        MEASURED, _tables("python benchmarks/simulation_speed.py --against 5b70224"), timed=True
+    ),
     "change-check": Figure(MEASURED, _tables("python benchmarks/change_check.py"), timed=True),
     "streaming": Figure(MEASURED, _tables("python benchmarks/streaming.py"), timed=True),
     "cold-start": Figure(MEASURED, _cold_start),

@@ -3,7 +3,10 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from disc_studies.estimating import Estimate
 
 Table = dict[str, dict[str, Any]]
 """Cells by row and column: numbers, texts, or pairs for ranges. A column's name has its unit."""
@@ -19,6 +22,12 @@ def report(table: Table, options: argparse.Namespace) -> None:
     print(markdown(table))
     if options.json:
         options.json.write_text(json.dumps(table, default=float))
+
+
+def efficiency(found: "Estimate") -> dict[str, float]:
+    """A MAC is two operations."""
+    operations = 2e-12 * found.figures["macs_executed"]
+    return {"TOPS/mm²": operations / found.seconds / found.area_mm2, "TOPS/W": operations / found.joules}
 
 
 def markdown(table: Table) -> str:

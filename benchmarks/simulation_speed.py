@@ -1,28 +1,50 @@
-"""Simulated cycles a second on one dense pass of `demo`, in CPU time on one core."""
+"""Simulated cycles a second on dense passes of `demo` on `small`, in CPU time on one core.
 
-import time
+Two pictures of different lengths are drawn, so that their difference leaves out the start-up.
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import reporting
 
-from disc.config import PRESETS
-from disc.device import DeviceOptions
-from disc.methods import load_method
-from disc.pipeline.drawing.backends import Backends
-from disc.pipeline.drawing.pictures import Picture, Request
-from disc.pipeline.models.loading import load_model
+ROOT = Path(__file__).parents[1]
+_DISC = [sys.executable, "-c", "import sys; from disc_cli.main import main; sys.exit(main())"]
+_PICTURE = "generate --backend rtl --method dense --guidance 1 -o picture.npy --json figures.json"
+
+
+def drawn(tree: Path, steps: int) -> tuple[int, float]:
+    """Its cycles and CPU seconds, with the code in `tree`."""
+    path = os.pathsep.join(str(tree / each) for each in ("sw", "hw", "sim", "synth"))
+    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+    with TemporaryDirectory() as folder:
+        command = [*_DISC, *_PICTURE.split(), "--steps", str(steps)]
+        environment = os.environ | {"PYTHONPATH": path}
+        subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
+        cycles = json.loads(Path(folder, "figures.json").read_text())["cycles"]
+    return cycles, resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+
+
+def speed(tree: Path) -> dict[str, float]:
+    _, short, long = (drawn(tree, steps) for steps in (1, 1, 5))  # the first builds the simulator
+    return {"Cycles a second": round((long[0] - short[0]) / (long[1] - short[1]), -3)}
 
 
 def main() -> None:
-    options, table = reporting.parser(__doc__).parse_args(), {}
-    picture = Picture(load_model("demo"), Request(method=load_method("dense"), steps=1, guidance=1))
-    tokens, denoiser = picture.model.denoiser.tokens(*picture.size), picture.model.denoiser
-    opening = tokens, denoiser.inputs(picture.conditions[0], *picture.size), set(picture.plan)
-    for name in ("tiny", "small"):
-        backend = Backends(picture.model, picture.graph, PRESETS[name], DeviceOptions()).make("rtl")
-        backend.open(*opening).close()  # builds the simulator
-        began = time.process_time()
-        cycles = picture.draw(backend, name)[1].counters["cycles"]
-        table[f"`{name}`"] = {"Cycles a second": round(cycles / (time.process_time() - began), -3)}
+    parser = reporting.parser(__doc__)
+    parser.add_argument("--against", metavar="REVISION", help="also time that one")
+    options = parser.parse_args()
+    table = {"`small`": speed(ROOT)}
+    if options.against:
+        with TemporaryDirectory() as folder:
+            archive = subprocess.check_output(["git", "archive", options.against], cwd=ROOT)
+            subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+            table[f"`small` at {options.against}"] = speed(Path(folder))
     reporting.report(table, options)
 
 
