@@ -25,7 +25,7 @@ MORE_LANES_THAN_VECTOR = Config(lanes=32, width=8, vector_width=8, slack=4, memo
         pytest.param(MORE_LANES_THAN_VECTOR, 3, id="many lanes", marks=pytest.mark.slow),
     ],
 )
-def test_array_matches_golden(config, repeats):
+def test_array_matches_golden(config, repeats, activations):
     array = Array(config.geometry)
-    settings = {"config": config, "repeats": repeats, "overhead": array.overhead}
+    settings = {"config": config, "repeats": repeats, "overhead": array.overhead, "activations": activations}
     run_bench(array, "disc_sim.benches.array", settings)

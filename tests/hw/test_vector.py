@@ -31,5 +31,6 @@ ONE_ROW = Config(lanes=256, width=8, vector_width=8, slack=2, memory=35 * KIB, s
         pytest.param(ONE_ROW, 12, id="one row", marks=pytest.mark.slow),
     ],
 )
-def test_vector_unit_matches_golden(config, repeats):
-    run_bench(VectorUnit(config.geometry), "disc_sim.benches.vector", {"config": config, "repeats": repeats})
+def test_vector_unit_matches_golden(config, repeats, activations):
+    settings = {"config": config, "repeats": repeats, "activations": activations}
+    run_bench(VectorUnit(config.geometry), "disc_sim.benches.vector", settings)

@@ -21,6 +21,7 @@ from disc_sim.benches.bench import Pulses, parameters, start
 from disc_sim.benches.buffers import BufferModel, from_words, to_words
 from disc_sim.benches.commands import pack_command
 from disc_sim.benches.streams import Source
+from disc_sim.benches.trained_steps import ArrayScript
 
 _READ_BUFFERS = (Buffer.OPERANDS, Buffer.KEYS, Buffer.MASKS, Buffer.PREVIOUS, Buffer.PEAKS)
 _COUNTERS = ("working", "useful", "padding", "imbalance", "pairs_kept", "saturations")
@@ -257,3 +258,18 @@ async def packs_and_replays_scores(dut: Any, mask: str) -> None:
     script = _script(13)
     tails = (number % 2 == 0 for number in range(parameters()["repeats"]))
     await _run(dut, (script.attend("modulo", mask, packed=True, tail=tail) for tail in tails))
+
+
+@cocotb.test()
+async def takes_a_trained_models_activations(dut: Any) -> None:
+    script = ArrayScript(parameters()["config"].geometry, 20, parameters()["activations"])
+    rounds = (
+        (
+            script.matmul(),
+            script.sliced(None),
+            script.attend("multiplicative", "none", tail=True),
+            script.attend("modulo", "random", packed=True),
+        )
+        for _ in range(parameters()["repeats"])
+    )
+    await _run(dut, chain.from_iterable(rounds))

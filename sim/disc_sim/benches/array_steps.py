@@ -95,9 +95,11 @@ class Script:
         geometry = self._geometry
         columns = geometry.lanes * self._up_to(min(geometry.tile_columns // geometry.lanes, 9))
         length = geometry.width * self._up_to(6)
+        yield from self._matmul(*self._factors(self._up_to(geometry.tile_rows), columns, length))
+
+    def _factors(self, rows: int, columns: int, length: int) -> tuple[Operands, Operands]:
         limit = int(self._random.choice([0, formats.LINEAR_LIMIT]))
-        rows = self._up_to(geometry.tile_rows)
-        yield from self._matmul(self._operands(rows, length, limit), self._operands(columns, length, 0))
+        return self._operands(rows, length, limit), self._operands(columns, length, 0)
 
     def full_matmul(self) -> Iterator[Step]:
         geometry = self._geometry
@@ -139,20 +141,9 @@ class Script:
         slots = self._up_to(min(geometry.tile_columns // geometry.lanes, geometry.bank_words, 9))
         rows = self._up_to(geometry.tile_rows)
         chunks = self._up_to(min(geometry.tile_chunks, geometry.bank_words // slots, 4))
-        length, columns = chunks * geometry.width, slots * geometry.lanes
-        before = self._operands(rows, length, formats.COARSE_LIMIT if bits is None else 0)
-        if bits is None:
-            half = random.choice([0, 0, 2, 8, 32, 256], (rows, chunks)).repeat(geometry.width, 1)
-            values = np.clip(before.values + random.integers(-half, np.maximum(half, 1)), -INT8_MAX, INT8_MAX)
-            jumps = (half[:, ::GROUP] == 256) * random.integers(
-                formats.COARSE_LIMIT + 1, size=before.exponents.shape
-            )
-            after = Operands(values, np.maximum(before.exponents * (half[:, ::GROUP] != 256), jumps))
-        else:
-            before = Operands(np.abs(before.values), before.exponents)
-            after = Operands(before.values - 2**bits // 2, before.exponents)
+        columns = slots * geometry.lanes
+        before, after, weights = self._changes(rows, columns, chunks, bits)
         delta = (after.floats - before.floats).astype(np.int64)
-        weights = self._operands(columns, length, 0)
         short, shape = bool(random.integers(2)), (rows, geometry.tile_columns)
         loaded = random.integers(-(2**30), 2**30, shape) >> random.integers(31, size=shape) * short
         loaded = differences.shortened(loaded) if short else loaded
@@ -175,6 +166,24 @@ class Script:
         step.short, step.slices = short, slices
         step.results = self._padded(formats.encode_reals(vector.from_integer(stored, formats.SUM_SHIFT)))
         yield step
+
+    def _changes(
+        self, rows: int, columns: int, chunks: int, bits: int | None
+    ) -> tuple[Operands, Operands, Operands]:
+        """The operands before and after, and the weights."""
+        geometry, random, length = self._geometry, self._random, chunks * self._geometry.width
+        before = self._operands(rows, length, formats.COARSE_LIMIT if bits is None else 0)
+        if bits is None:
+            half = random.choice([0, 0, 2, 8, 32, 256], (rows, chunks)).repeat(geometry.width, 1)
+            values = np.clip(before.values + random.integers(-half, np.maximum(half, 1)), -INT8_MAX, INT8_MAX)
+            jumps = (half[:, ::GROUP] == 256) * random.integers(
+                formats.COARSE_LIMIT + 1, size=before.exponents.shape
+            )
+            after = Operands(values, np.maximum(before.exponents * (half[:, ::GROUP] != 256), jumps))
+        else:
+            before = Operands(np.abs(before.values), before.exponents)
+            after = Operands(before.values - 2**bits // 2, before.exponents)
+        return before, after, self._operands(columns, length, 0)
 
     def _spare(self) -> dict[str, int]:
         lanes, width = self._geometry.lanes, self._geometry.width
@@ -216,16 +225,13 @@ class Script:
         used = full * geometry.width + GROUP if tail else length  # beyond those lies noise
 
         # Every place holds something, as the banks keep old words where the block has no key.
-        limit = int(random.choice([0, 1, formats.QUERY_KEY_LIMIT]))
-        queries, keys = self._operands(rows, length, limit), self._operands(span, length, limit)
-        values = self._operands(span, length, formats.VALUE_LIMIT)
+        queries, keys, values, shift = self._head(rows, span, length)
         if extreme:
             queries.values[:] = 0
             values.values[:], values.exponents[:] = (
                 np.resize([-INT8_MAX, INT8_MAX], length),
                 formats.VALUE_LIMIT,
             )
-        shift = int(random.choice([0, formats.MAX_SCORE_SHIFT, *(random.integers(5, 12, 6) + 2 * limit)]))
 
         present = np.isin(np.arange(KEY_BLOCK), places)
         held_row, blocks = (
@@ -303,6 +309,15 @@ class Script:
                 step.loaded, step.fields["shift"] = placed, 0
                 step.buffers = buffers | {Buffer.PEAKS: (state.peak % 2**formats.SCORE_BITS).tolist()}
             yield step
+
+    def _head(self, rows: int, span: int, length: int) -> tuple[Operands, Operands, Operands, int]:
+        """Queries, keys, values, and the scores' shift."""
+        random = self._random
+        limit = int(random.choice([0, 1, formats.QUERY_KEY_LIMIT]))
+        queries, keys = self._operands(rows, length, limit), self._operands(span, length, limit)
+        values = self._operands(span, length, formats.VALUE_LIMIT)
+        shift = int(random.choice([0, formats.MAX_SCORE_SHIFT, *(random.integers(5, 12, 6) + 2 * limit)]))
+        return queries, keys, values, shift
 
     def _places(self, hash_name: str, count: int) -> tuple[Integers, int]:
         """Each key's column, and how many columns the block spans."""

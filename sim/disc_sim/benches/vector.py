@@ -16,6 +16,7 @@ from disc_sim.benches.bench import cycle, parameters, start, until
 from disc_sim.benches.buffers import BufferModel
 from disc_sim.benches.commands import pack_command
 from disc_sim.benches.streams import Source
+from disc_sim.benches.trained_steps import VectorScript
 from disc_sim.benches.vector_steps import Script, Step
 
 _USES = (
@@ -164,3 +165,10 @@ async def holds_the_largest_moments(dut: Any) -> None:
 @cocotb.test()
 async def holds_the_largest_total(dut: Any) -> None:
     await _run(dut, ["long_softmax"], gap=0, seed=5)
+
+
+@cocotb.test()
+async def takes_a_trained_models_activations(dut: Any) -> None:
+    await start(dut)
+    script = VectorScript(parameters()["config"].geometry, 6, parameters()["activations"])
+    await _Bench(dut, gap=0).run(step for use in 2 * _USES for step in getattr(script, use)())
