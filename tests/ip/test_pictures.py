@@ -1,5 +1,6 @@
 """`disc compile --picture` and `disc_draw`."""
 
+import random
 import struct
 import subprocess
 from dataclasses import replace
@@ -11,8 +12,9 @@ import pytest
 from safetensors.torch import save_file
 
 import models
+from damage import damaged
 from disc.config import PRESETS
-from disc.device.program_file import field_offsets, write_program
+from disc.device.program_file import field_offsets, read_weights_id, write_program
 from disc.dram import load_dram
 from disc.errors import UserError
 from disc.pipeline.compiling import compile_branch, compile_picture
@@ -228,6 +230,19 @@ def test_damaged_files_are_refused_or_stay_in_bounds(dit, tmp_path, rounds):
         assert (done.returncode, done.stderr) == (0, "")
         refused, ran = map(int, done.stdout.split())
         assert refused > rounds / 10 and ran > rounds / 10
+
+
+def test_a_damaged_file_gives_its_weights_id_or_is_refused():
+    whole, path, refused = (RELEASED / "picture-2.disc").read_bytes(), Path("damaged.disc"), 0
+    start = field_offsets("header")["bytes"]
+    for seed in range(2000):
+        path.write_bytes(data := damaged(whole, random.Random(seed), reach=2 * start))
+        try:
+            assert read_weights_id(path) == data[start : start + 16] and data[:12] == whole[:12]
+        except UserError as error:
+            assert "damaged.disc" in str(error)
+            refused += 1
+    assert 200 < refused < 1800
 
 
 def tables_end(program):

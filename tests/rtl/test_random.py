@@ -5,7 +5,7 @@ import pytest
 from cases import BUILDS, USUAL, case
 from equality import assert_equal_on
 
-CASES, QUICK_BELOW = 1000, 10 * BUILDS
+CASES, QUICK_BELOW = 2000, 10 * BUILDS
 
 
 def quick(number):
