@@ -296,6 +296,7 @@ FIGURES = {
     "simulation-speed": Figure(
         MEASURED, _tables("python benchmarks/simulation_speed.py --against 5b70224"), timed=True
     ),
+    "scaling": Figure(MEASURED, _tables("python benchmarks/scaling.py"), timed=True),
     "change-check": Figure(MEASURED, _tables("python benchmarks/change_check.py"), timed=True),
     "streaming": Figure(MEASURED, _tables("python benchmarks/streaming.py"), timed=True),
     "cold-start": Figure(MEASURED, _cold_start),
