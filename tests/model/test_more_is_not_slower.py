@@ -7,9 +7,11 @@ import pytest
 
 from disc.config import KIB, PRESETS, Config
 from disc.device import DeviceOptions
+from disc.host.notices import DiscWarning
 from disc.methods import load_method
 from disc_sim.model import pictures
 from disc_sim.model.shapes import SHAPES
+from disc_studies import estimate
 from disc_studies.estimating import shape_workload
 
 SIZES = {"dit-xl-256": [256], "dit-xl-512": [512], "pixart-sigma-512": [256, 384, 512, 640]}
@@ -72,3 +74,11 @@ def test_more_of_paper_is_not_slower(monkeypatch, name, guidance, bandwidth, les
         for each in (less, more)
     )
     assert after <= 1.02 * before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("cores", "expected"), [(37, ["try cores = 36"]), (36, [])])
+def test_a_count_of_cores_that_shares_reads_badly_is_warned_of(monkeypatch, recwarn, cores, expected):
+    monkeypatch.setitem(SHAPES, "dit-xl-256", SHAPES["dit-xl-256"] | {"num_layers": 1})
+    estimate("dit-xl-256", config=replace(PRESETS["disc-chip"], cores=cores), steps=1, bandwidth=512)
+    assert [str(each.message).split("; ")[-1] for each in recwarn if each.category is DiscWarning] == expected
