@@ -15,7 +15,7 @@ import reporting
 
 ROOT = Path(__file__).parents[1]
 _DISC = [sys.executable, "-c", "import sys; from disc_cli.main import main; sys.exit(main())"]
-_PICTURE = "generate --backend rtl --method dense --guidance 1 -o picture.npy --json figures.json"
+_PICTURE = "generate --backend rtl --method dense --guidance 1 --latents latent.npy --json figures.json"
 
 
 def drawn(tree: Path, steps: int) -> tuple[int, float]:
