@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from disc_sim.physical import SYNTHESISED_GHZ
+from disc.config import PRESETS
+from disc_sim.physical.clocks import SYNTHESISED_GHZ, nearest_preset
 from released.promises import released_json
 
 ROOT = Path(__file__).parents[1]
@@ -78,9 +79,10 @@ def test_a_long_figures_recorder_reads_its_commands_json(figures, name, sample):
     assert table.keys() == figures.recorded()[name]["table"].keys()
 
 
-def test_estimates_state_the_synthesised_clock(figures):
-    reached = figures.recorded()["presets"]["table"]["`dstar-chip`"]["Clock, GHz"]
-    assert 0.95 * reached < SYNTHESISED_GHZ <= reached
+@pytest.mark.parametrize("name", PRESETS)
+def test_estimates_state_the_synthesised_clock(figures, name):
+    reached = figures.recorded()["presets"]["table"][f"`{name}`"]["Clock, GHz"]
+    assert 0.95 * reached < SYNTHESISED_GHZ[nearest_preset(PRESETS[name])] <= reached
 
 
 def test_a_figure_is_recorded_unless_its_command_fails(figures, monkeypatch, tmp_path):

@@ -103,7 +103,8 @@ def _physical(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "sparsity from", source
     yield "time", f"{figures['seconds']:.4g} s in {figures['technology']}"
     stated, reached = figures["technology_values"]["clock_ghz"], figures["synthesised_ghz"]
-    yield "clock", f"{stated:g} GHz; synthesis in Nangate 45 nm supports {reached:g} GHz"
+    core = f"a core of {figures['synthesised_preset']}"
+    yield "clock", f"{stated:g} GHz; {core}, synthesised in Nangate 45 nm, supports {reached:g} GHz"
     yield "bandwidth used", f"{figures['dram_gb_per_second']:.4g} GB/s of {figures['dram']['name']} memory"
     yield (
         "power",

@@ -6,7 +6,7 @@ from disc.errors import UserError
 from disc.host.notices import warn
 from disc_cli.front_plot import is_front_plot, plot_front
 from disc_cli.outputs import Files, check_suffix
-from disc_sim.physical import SYNTHESISED_GHZ
+from disc_sim.physical.clocks import SYNTHESISED_GHZ
 from disc_studies import sweep
 from disc_studies.options import EstimateOptions, only
 
@@ -38,9 +38,8 @@ def run(options: Namespace, files: Files) -> int:
         print(
             "".join(f"{row[name]:>10.4g}" for name in ("seconds", "joules", "area_mm2")) + f"  {row['point']}"
         )
-    print(
-        f"Times are at the technology's clock; synthesis in Nangate 45 nm supports {SYNTHESISED_GHZ:g} GHz."
-    )
+    clocks = f"{min(SYNTHESISED_GHZ.values()):g} to {max(SYNTHESISED_GHZ.values()):g} GHz"
+    print(f"Times are at the technology's clock. Synthesised in Nangate 45 nm, the presets support {clocks}.")
     if outside := sum(not row["within_bounds"] for row in table.modelled):
         print(f"{outside} points are outside the bounds on area and power.")
     if stale := [row["stale"] for row in table if row["stale"]]:
