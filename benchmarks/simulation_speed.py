@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 import reporting
 
 ROOT = Path(__file__).parents[1]
+_STEPS, _ROUNDS = (1, 4), 3
 _DISC = [sys.executable, "-c", "import sys; from disc_cli.main import main; sys.exit(main())"]
 _PICTURE = "generate --backend rtl --method dense --guidance 1 --latents latent.npy --json figures.json"
 
@@ -30,21 +31,29 @@ def drawn(tree: Path, steps: int) -> tuple[int, float]:
     return cycles, resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
 
 
-def speed(tree: Path) -> dict[str, float]:
-    _, short, long = (drawn(tree, steps) for steps in (1, 1, 5))  # the first builds the simulator
-    return {"Cycles a second": round((long[0] - short[0]) / (long[1] - short[1]), -3)}
+def speeds(trees: dict[str, Path]) -> reporting.Table:
+    """They take turns and the fastest run counts, since a shared machine's pace drifts."""
+    runs = {(name, steps): [] for name in trees for steps in _STEPS}
+    for _ in range(_ROUNDS):
+        for (name, steps), results in runs.items():
+            results.append(drawn(trees[name], steps))
+    table = {}
+    for name in trees:
+        short, long = (min(runs[name, steps]) for steps in _STEPS)
+        table[name] = {"Cycles a second": round((long[0] - short[0]) / (long[1] - short[1]), -3)}
+    return table
 
 
 def main() -> None:
     parser = reporting.parser(__doc__)
     parser.add_argument("--against", metavar="REVISION", help="also time that one")
-    options = parser.parse_args()
-    table = {"`small`": speed(ROOT)}
-    if options.against:
-        with TemporaryDirectory() as folder:
+    options, trees = parser.parse_args(), {"`small`": ROOT}
+    with TemporaryDirectory() as folder:
+        if options.against:
             archive = subprocess.check_output(["git", "archive", options.against], cwd=ROOT)
             subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-            table[f"`small` at {options.against}"] = speed(Path(folder))
+            trees[f"`small` at {options.against}"] = Path(folder)
+        table = speeds(trees)
     reporting.report(table, options)
 
 
