@@ -56,9 +56,9 @@ class Activations:
             if each.source in latest
         ]
         heads = [
-            Head(*parts, quantised.score_shifts[each.name])
+            Head(queries, keys, values, quantised.score_shifts[each.name])
             for each in picture.graph.of(Attention)
-            for parts in zip(
+            for queries, keys, values in zip(
                 *(np.hsplit(latest[name], each.heads) for name in (each.query, each.key, each.value)),
                 strict=True,
             )

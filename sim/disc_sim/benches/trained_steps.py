@@ -19,7 +19,7 @@ _Item = TypeVar("_Item")
 
 def _any_of(random: np.random.Generator, items: Sequence[_Item]) -> tuple[_Item, int]:
     """With a row to start from."""
-    return items[random.integers(len(items))], int(random.integers(_ROWS))
+    return items[int(random.integers(len(items)))], int(random.integers(_ROWS))
 
 
 def _operands(matrix: np.ndarray, first_row: int, rows: int, length: int) -> Operands:
