@@ -31,39 +31,46 @@ class Activations:
     reals: list[Floats]
 
     @staticmethod
-    def of(model: str) -> "Activations":
+    def of(*models: str) -> "Activations":
         """Call it outside the simulator, which then need not load torch."""
-        from disc.golden.backend import GoldenBackend
+        found = Activations([], [], [])
+        for model in models:
+            found._add(model)
+        return found
+
+    def _add(self, model: str) -> None:
+        from disc.config import Config
+        from disc.device import DeviceOptions
         from disc.methods import load_method
         from disc.operators import Attention, Linear
-        from disc.pipeline.calibration.trajectories import calibration
+        from disc.pipeline.drawing.backends import Backends
         from disc.pipeline.drawing.pictures import Picture, Request
         from disc.pipeline.models.loading import load_model
-        from disc.quantisation import quantise
 
         picture = Picture(load_model(model), Request(method=load_method("fmdq"), steps=4, guidance=1))
-        quantised = quantise(picture.graph, calibration(picture.model).statistics)
+        backends = Backends(picture.model, picture.graph, Config(), DeviceOptions())
+        quantised = backends.quantised
         encodings, latest, earlier = quantised.encodings, dict[str, Floats](), dict[str, Floats]()
 
         def note(name: str, values: np.ndarray, _: object) -> None:
             now = encodings[name].to_device(values)
             earlier[name], latest[name] = latest.get(name, now), now
 
-        picture.run(GoldenBackend(quantised), lambda: None, note)
-        layers = [
+        picture.run(backends.make("golden"), lambda: None, note)
+        self.layers.extend(
             Layer(earlier[each.source], latest[each.source], quantised.linears[each.name], each.differential)
             for each in picture.graph.of(Linear)
             if each.source in latest
-        ]
-        heads = [
+        )
+        self.heads.extend(
             Head(queries, keys, values, quantised.score_shifts[each.name])
             for each in picture.graph.of(Attention)
             for queries, keys, values in zip(
                 *(np.hsplit(latest[name], each.heads) for name in (each.query, each.key, each.value)),
                 strict=True,
             )
-        ]
-        return Activations(layers, heads, [x for name, x in latest.items() if encodings[name].limit is None])
+        )
+        self.reals.extend(x for name, x in latest.items() if encodings[name].limit is None)
 
 
 def window(matrix: np.ndarray, first_row: int, rows: int, columns: int) -> np.ndarray:

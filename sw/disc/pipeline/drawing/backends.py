@@ -36,7 +36,7 @@ class Backends:
         return calibration(self._model)
 
     @cached_property
-    def _quantised(self) -> QuantisedGraph:
+    def quantised(self) -> QuantisedGraph:
         return quantise(self._graph, self.calibration.statistics)
 
     def make(self, name: str) -> Backend:
@@ -45,11 +45,11 @@ class Backends:
                 statistics = self.calibration.statistics if self._graph.coarse else None
                 return FloatBackend(self._graph, self._float_device, statistics)
             case "golden":
-                return GoldenBackend(self._quantised)
+                return GoldenBackend(self.quantised)
             case "rtl" | "board":
                 if (name == "board") != bool(self._options.port):
                     raise UserError("a serial port goes with the board backend; give both, or neither")
                 from disc.device.backend import RtlBackend  # the compiler, which the others do not need
 
-                return RtlBackend(self._quantised, self._config, self._options)
+                return RtlBackend(self.quantised, self._config, self._options)
         raise unknown("backend", name, BACKENDS)
