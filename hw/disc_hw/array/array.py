@@ -175,11 +175,9 @@ class Array(wiring.Component):
         else:
             m.d.comb += [slices.below.eq(Mux(mode.sliced, dealt.below, 0))]
             m.d.comb += slices.joins.eq(Mux(mode.sliced, dealt.joins, -1))
-        held = mode.sliced if self._geometry.dsp else None  # free in an FPGA, and it spares the simulator
-        for cycle in range(Lane.OPERAND_LATENCY):
-            slices = register(m, slices, f"slices_{cycle + 1}", held)
+        held = mode.sliced if self._geometry.dsp else 1  # free in an FPGA, and it spares the simulator
         shared = {
-            "slices": slices,
+            "slices": delay(m, slices, Lane.OPERAND_LATENCY, "slices", enable=held),
             "joins": delay(m, dealt.joins, Lane.JOINS_LATENCY, "joins"),
             "ends_of_runs": delay(m, dealt.ends, Lane.UPDATE_LATENCY, "ends"),
             "position": delay(m, dealt.position, Lane.UPDATE_LATENCY, "position"),

@@ -13,11 +13,12 @@ def register(m: Module, value: Any, name: str, enable: Value | None = None) -> A
     return held
 
 
-def delay(m: Module, value: Any, cycles: int, name: str, *, reset: bool = False) -> Any:
-    """`value`, `cycles` later. Whatever says that data is valid needs `reset`."""
+def delay(m: Module, value: Any, cycles: int, name: str, *, reset: bool = False, enable: Any = 1) -> Any:
+    """`value`, `cycles` later; as `register`. Whatever says that data is valid needs `reset`."""
     for cycle in range(cycles):
         held: Any = Signal(value.shape(), name=f"{name}_{cycle + 1}", reset_less=not reset)
-        m.d.sync += held.eq(value)
+        with m.If(enable):
+            m.d.sync += held.eq(value)
         value = held
     return value
 
