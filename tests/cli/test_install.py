@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tomllib
 import venv
 from pathlib import Path
@@ -34,29 +33,24 @@ def test_doctor_names_what_it_finds_and_how_to_get_the_rest(disc, monkeypatch, t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_draws_and_exports(disc, saved, tmp_path, source):
-    """The wheel brings its own dependencies. The copy from git borrows ours, which is quicker."""
-    pip = (sys.executable, "-m", "pip")
-    install = (*pip, "--python", "new/bin/python", "install", "--no-compile")
-    venv.create("new")
-    if source == "wheel":
-        run(*pip, "wheel", "--no-deps", ROOT)
-        run(*install, "--constraint", ROOT / "constraints.txt", *tmp_path.glob("*.whl"))
-    else:
-        run(*install, "--no-deps", f"git+{ROOT.as_uri()}")
-        [packages] = Path("new").glob("lib/*/site-packages")
-        (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+def test_an_installed_copy_draws_and_exports(disc, saved, tmp_path):
+    """From a wheel, which brings the dependencies, and then in its place from git."""
+    pip = (sys.executable, "-m", "pip", "--python", "new/bin/python")
     clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-
-    assert run("new/bin/python", "-c", "import disc_hw; print(disc_hw.__file__)", env=clean).startswith(
-        str(tmp_path)
-    )
-    run("new/bin/disc", *DRAW.split(), "--config", "tiny", env=clean)
-    run("new/bin/disc", "verilog", "--config", "tiny", "-o", "ip", env=clean)
-    run("new/bin/disc", "estimate", "--steps", "1", env=clean)
-    assert Path("disc.png").stat().st_size and Path("ip/driver/disc.c").exists()
-    assert Path("ip/README.md").read_text() == (ROOT / "docs/integration.md").read_text()
+    venv.create("new")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT)
+    [wheel] = tmp_path.glob("*.whl")
+    for name, source in {"wheel": wheel, "git": f"git+{ROOT.as_uri()}"}.items():
+        run(*pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", source, env=clean)
+        found = run("new/bin/python", "-c", "import disc_hw; print(disc_hw.__file__)", env=clean)
+        assert found.startswith(str(tmp_path))
+        run("new/bin/disc", *DRAW.split(), "--config", "tiny", "-o", f"{name}.png", env=clean)
+        run("new/bin/disc", "verilog", "--config", "tiny", "-o", name, env=clean)
+        run("new/bin/disc", "estimate", "--steps", "1", env=clean)
+        assert Path(f"{name}.png").stat().st_size and Path(name, "driver/disc.c").exists()
+        assert Path(name, "README.md").read_text() == (ROOT / "docs/integration.md").read_text()
+        run(*pip, "uninstall", "--yes", wheel.name.partition("-")[0], env=clean)
+        assert not Path("new/bin/disc").exists()
     shutil.rmtree("new")  # gigabytes, which pytest would keep
 
 

@@ -103,6 +103,13 @@ def test_every_entry_of_a_technology_file_counts(figures):
     assert twice["joules_by_unit"]["DRAM"] == pytest.approx(2 * once["joules_by_unit"]["DRAM"])
 
 
+def test_a_technology_file_of_version_2_prices_each_ram(figures):
+    line = "estimate --model dit/transformer/config.json --steps 1 --config tiny --technology"
+    flat, priced = figures(f"{line} technology.toml"), figures(f"{line} technology-2.toml")
+    assert priced["cycles"] == flat["cycles"]
+    assert priced["area_mm2"] > 1.1 * flat["area_mm2"]
+
+
 @pytest.mark.parametrize("method", ["disc", "dstar", "fast"])
 def test_a_trace_replays(figures, method):
     released, now = (
