@@ -17,6 +17,7 @@ from disc.compiler.kernels.reuse import Selecting
 from disc.config import Config
 from disc.device import DeviceOptions
 from disc.errors import UserError
+from disc.host.garbage import uncollected
 from disc.isa.registers import side_by_side
 from disc.operators import Attention, Graph, Step, work
 from disc.operators.backend import Pass
@@ -83,7 +84,9 @@ class BranchModel:
         self._masks_alike = len(set(map(id, masks))) == len({each.shape for each in masks})
         self._selectable = next((task.source.rows for task in compiled.tasks(Selecting)), tokens)
         self._known: dict[Hashable, _Run] = {}
-        self._setup = None if compiled.setup is None else self._run(code[None], Sparsity(tokens))
+        self._setup = (
+            None if compiled.setup is None else self._run(code[None], Sparsity(tokens), is_setup=True)
+        )
 
     def counters(self, step: Step, sparsity: Sparsity) -> dict[str, int]:
         """Of one pass, by running its program. Results without real masks or slices are kept."""
@@ -141,7 +144,8 @@ class BranchModel:
             (computed, kept, width), weights = zip(*corner, strict=True)
             yield Sparsity(int(computed), kept, width), prod(weights)
 
-    def _run(self, code: Code, sparsity: Sparsity) -> _Run:
+    @uncollected()
+    def _run(self, code: Code, sparsity: Sparsity, is_setup: bool = False) -> _Run:
         reused = min(self.tokens - sparsity.tokens_computed, self._selectable)
         selected = Fraction(self._selectable - reused, self._selectable)
         pricing = Pricing(self._config, self._memory, self._contents, selected, sparsity)
@@ -161,7 +165,7 @@ class BranchModel:
             )
             return job.run(blocks_alike, measured)
 
-        by_layer, moved = group_counters(run_core, code.working, self._config, self._memory)
+        by_layer, moved = group_counters(run_core, code.working, self._config, self._memory, is_setup)
         return _Run(
             totals(by_layer, self._cores, self._config), spread(code.layers, by_layer, moved, measured)
         )

@@ -27,6 +27,7 @@ from disc_sim.model.queues import Queues
 
 _MOST_SAMPLED = 4
 _MOST_COUPLED = 100_000  # events of all cores, which take a few seconds to time burst by burst
+_SETUP_MATTERS_LESS = 4  # than a pass, as it runs only once
 
 
 @dataclass(frozen=True)
@@ -57,21 +58,26 @@ def _sampled_ranks(cores: int) -> list[int]:
 
 
 def group_counters(
-    run_core: _RunCore, working: NDArray[np.bool_], config: Config, memory: DeviceOptions
+    run_core: _RunCore, working: NDArray[np.bool_], config: Config, memory: DeviceOptions, is_setup: bool
 ) -> tuple[ByLayer, dict[int, float]]:
     """As a `CoreRun`'s, for all cores. Any other group is taken to move as many bytes.
 
     `working` says by layer and rank which cores have any work.
     """
-    cores, (by_rank, coupled) = working.shape[1], _runs(run_core, working, config, memory)
+    most_coupled = _MOST_COUPLED // _SETUP_MATTERS_LESS if is_setup else _MOST_COUPLED
+    cores, (by_rank, coupled) = working.shape[1], _runs(run_core, working, config, memory, most_coupled)
     runs, weights = list(by_rank.values()), _weights(working, list(by_rank))
     slowest = np.max([run.cycles for run in runs], 0)
-    demand = np.sum(
-        [run.demand.by_phase(len(slowest), own / cores) for run, own in zip(runs, weights.T, strict=True)], 0
-    )
-    phases = (
-        slowest if coupled else np.maximum(slowest, Contention.of_core(config, 0).least_cycles(demand).max(1))
-    )
+
+    def least_cycles(weights: NDArray[np.float64]) -> NDArray[np.float64]:
+        demands = (
+            run.demand.by_phase(len(slowest), own / cores) for run, own in zip(runs, weights.T, strict=True)
+        )
+        return Contention.of_core(config, 0).least_cycles(np.sum(list(demands), 0)).max(1)
+
+    # Idle cores fetch their instructions just as the others wait for their first loads.
+    delayed = slowest + least_cycles(weights * ~working[:, list(by_rank)])
+    phases = slowest if coupled else np.maximum(delayed, least_cycles(weights))
     found = {name: (weights.T * [run.counters[name] for run in runs]).sum(0) for name in runs[0].counters}
     found["cycles"] = cores * np.mean([run.counters["cycles"] for run in runs], 0)  # idle cores have them too
     found["tokens_selected"] = runs[0].counters["tokens_selected"]
@@ -109,7 +115,7 @@ def _weights(working: NDArray[np.bool_], ranks: list[int]) -> NDArray[np.float64
 
 
 def _runs(
-    run_core: _RunCore, working: NDArray[np.bool_], config: Config, memory: DeviceOptions
+    run_core: _RunCore, working: NDArray[np.bool_], config: Config, memory: DeviceOptions, most_coupled: int
 ) -> tuple[dict[int, CoreRun], bool]:
     """By rank, those that stand for the group, and whether they were timed together."""
 
@@ -124,7 +130,7 @@ def _runs(
     first = run_in_step(lambda queues: run_core(0, queues, True), config, memory) if own_ports else apart(0)
     share = working.mean(1)[first.demand.layers].mean()  # of the cores that make the first one's transfers
     # A core that skipped iterations would lose step with the others.
-    if (first.timed_events if alone else first.events * config.cores * share) <= _MOST_COUPLED:
+    if (first.timed_events if alone else first.events * config.cores * share) <= most_coupled:
         runs = run_together(lambda rank, queues: run_core(rank, queues, alone), cores, config, memory)
         return dict(enumerate(runs)), True
     demand = first.demand.by_phase(len(first.cycles), working.mean(1))

@@ -1,6 +1,5 @@
 """A device's RAMs, read from its gateware."""
 
-import gc
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ from amaranth import Fragment, Instance
 from amaranth.lib import wiring
 
 from disc.config import KIB, Config
+from disc.host.garbage import uncollected
 from disc.numbers.formats import ceil_div
 from disc_hw.fabric.scratchpad import bank_count
 from disc_hw.parts.library import Library
@@ -52,13 +52,8 @@ def rams(config: Config) -> list[Ram]:
 
 @cache
 def _elaborated(config: Config) -> tuple[Ram, ...]:
-    collecting = gc.isenabled()
-    gc.disable()  # it would walk Amaranth's many objects again and again
-    try:
+    with uncollected():
         by_path = _Walk().of(Top(config))
-    finally:
-        if collecting:
-            gc.enable()
     found = Counter[tuple[str, int, int, int]]()
     for (path, words, bits, ports), copies in by_path.items():
         found[kind_of(path), words, bits, ports] += copies

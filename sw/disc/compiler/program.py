@@ -16,6 +16,7 @@ from disc.compiler.tasks import Task
 from disc.config import Config
 from disc.dram import IDEAL, Dram
 from disc.errors import UserError
+from disc.host.garbage import uncollected
 from disc.isa import instructions as isa
 from disc.isa.buffers import FETCH_INSTRUCTIONS, INSTRUCTION_BYTES
 from disc.numbers.formats import round_up
@@ -67,6 +68,7 @@ class Compiled:
         return {task.name: task.carried.operands for task in self.tasks(Multiplication) if task.carried}
 
 
+@uncollected()
 def compile_graph(
     quantised: QuantisedGraph,
     config: Config,

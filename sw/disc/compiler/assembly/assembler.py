@@ -15,6 +15,7 @@ from disc.isa.instructions import Instruction
 from disc.numbers.formats import ceil_div
 
 _ZERO, _FIRST_OPERAND, _SECOND_OPERAND, _THIRD_OPERAND, _COMPUTED, _REUSED = range(6)
+_WRAP = 2**isa.ADDRESS_BITS
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,9 @@ class Sum:
     """(register, factor)"""
 
     def __add__(self, other: "Value") -> "Sum":
-        other = other if isinstance(other, Sum) else Sum(other)
-        return Sum(self.constant + other.constant, self.terms + other.terms)
+        if isinstance(other, Sum):
+            return Sum(self.constant + other.constant, self.terms + other.terms)
+        return Sum(self.constant + other, self.terms) if other else self
 
     def __mul__(self, factor: int) -> "Sum":
         return Sum(self.constant * factor, tuple((register, own * factor) for register, own in self.terms))
@@ -81,8 +83,9 @@ class Assembler:
         """A row for each instruction, then for each entry of the tables."""
         words = bytearray()
         for instruction, fields in self._code:
-            moved = {"constant": fields["constant"] + len(self._code)} if instruction is isa.LOOKUP else {}
-            words += instruction.encode(**fields | moved).to_bytes(INSTRUCTION_BYTES, "little")
+            if instruction is isa.LOOKUP:
+                fields = fields | {"constant": fields["constant"] + len(self._code)}
+            words += instruction.encode(**fields).to_bytes(INSTRUCTION_BYTES, "little")
         tables = [
             np.stack([table, 0 * table], 1).astype("<u8").view(np.uint8).ravel() for table in self._tables
         ]
@@ -226,22 +229,25 @@ class Assembler:
 
     def _held(self, value: Value, spare: int) -> int:
         """A register that holds `value`: `spare`, unless one does already."""
-        if value == 0:
-            return _ZERO
-        if isinstance(value, Sum) and value.constant == 0 and [factor for _, factor in value.terms] == [1]:
+        if not isinstance(value, Sum):
+            if not value:
+                return _ZERO
+        elif value.constant == 0 and len(value.terms) == 1 == value.terms[0][1]:
             return _register(value)
         self._compute(spare, value)
         return spare
 
     def _compute(self, result: int, value: Value) -> None:
-        value = Sum() + value
-        so_far, constant, terms = _ZERO, value.constant, list(value.terms)
-        if plain := next((term for term in terms if term[1] == 1), None):  # it needs no multiplication
-            so_far = plain[0]
-            terms.remove(plain)
+        constant, terms = (value.constant, list(value.terms)) if isinstance(value, Sum) else (value, [])
+        so_far = _ZERO
+        for term in terms:
+            if term[1] == 1:  # it needs no multiplication
+                so_far = term[0]
+                terms.remove(term)
+                break
         for register, factor in terms or ((_ZERO, 0),):
-            wrapped = {"factor": factor % 2**isa.ADDRESS_BITS, "constant": constant % 2**isa.ADDRESS_BITS}
-            self.emit(isa.COMPUTE, result=result, a=register, b=so_far, **wrapped)
+            factor, constant = factor % _WRAP, constant % _WRAP
+            self.emit(isa.COMPUTE, result=result, a=register, b=so_far, factor=factor, constant=constant)
             so_far, constant = result, 0
 
 
