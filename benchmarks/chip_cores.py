@@ -14,9 +14,7 @@ from chip_methods import CHIPS
 from disc.device import DeviceOptions
 from disc.device.backend import RtlBackend
 from disc.golden.backend import GoldenBackend
-from disc.isa.instructions import PAGE_BYTES
 from disc.methods import fmdq
-from disc.numbers.formats import round_up
 from disc.operators import Step
 from disc_sim.model import ModelledBackend, pictures
 from disc_studies.papers.published import DSTAR_SPARSITY
@@ -53,10 +51,8 @@ def main() -> bool:
     options, table, missed = parser.parse_args(), {}, False
     own_method = options.chip.removesuffix("-chip")
     chip, bandwidth = CHIPS[own_method]
-    share = options.cores / chip.cores
-    scratchpad = round_up(round(chip.scratchpad_bytes * share), 2 * PAGE_BYTES)
-    config = replace(chip, cores=options.cores, scratchpad=scratchpad)
-    memory = DeviceOptions(shared_bandwidth=bandwidth * share)
+    config = chip.with_cores(options.cores)
+    memory = DeviceOptions(shared_bandwidth=bandwidth * options.cores / chip.cores)
     for method in ("dense", own_method):
         block, patches = work_of(method, options.tokens)
         quantised = block.quantised()

@@ -25,7 +25,7 @@ def build(number):
     while True:
         sparse, cores = pick.random() < 0.85, pick.choice([1, 1, 1, 2, 3])
         multicast = number % 4 == 3
-        cores = [2, 3, 4, 4, 6][number // 4 % 5] if multicast else cores
+        cores = [2, 3, 4, 5, 6][number // 4 % 5] if multicast else cores
         try:
             return Config(
                 lanes=pick.choice([2, 2, 4, 4, 8, 16]),
@@ -65,8 +65,8 @@ class Case:
     layers: bool
 
 
-def case(number):
-    pick, config = random.Random(number), build(number % BUILDS)
+def case(number, config=None):
+    pick, config = random.Random(number), config or build(number % BUILDS)
     config = replace(config, hash=pick.choice(list(HASHES))) if config.sparse else config
     steps, adapt = _method(pick, config)
     options = DeviceOptions(

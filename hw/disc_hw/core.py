@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from disc.config import Config
 from disc.isa.buffers import Buffer
-from disc.isa.instructions import ADDRESS_BITS, SHARER_BITS, Traffic, Unit
+from disc.isa.instructions import ADDRESS_BITS, RANK_BITS, SHARER_BITS, Traffic, Unit
 from disc.isa.registers import ACTIVITY, Cause, Fault
 from disc_hw import ports
 from disc_hw.array import Array
@@ -33,7 +33,6 @@ class Core(wiring.Component):
     window: Any
     rank: Signal
     sharers: Signal
-    follows: Signal
     halt: Signal
     arrived: Signal
     released: Signal
@@ -48,9 +47,8 @@ class Core(wiring.Component):
                 "axi": Out(axi4_signature(config.bus_bits)),
                 "program": In(ADDRESS_BITS),
                 "window": In(ports.WINDOW),
-                "rank": In(ports.RANK_BITS),
-                "sharers": Out(SHARER_BITS),  # these two as the `Dma`'s
-                "follows": In(SHARER_BITS),
+                "rank": In(RANK_BITS),
+                "sharers": Out(SHARER_BITS),  # as the `Dma`'s
                 "halt": In(1),
                 "arrived": Out(1),
                 "released": In(1),
@@ -82,7 +80,7 @@ class Core(wiring.Component):
             sequencer.released.eq(self.released),
             self.arrived.eq(sequencer.arrived),
             self.sharers.eq(dma.sharers),
-            dma.follows.eq(self.follows),
+            dma.follows.eq(self.rank if config.axes else 0),
         ]
         for guard in (dma.reads, dma.writes):
             m.d.comb += [guard.window.eq(self.window), guard.halt.eq(self.halt)]

@@ -12,7 +12,6 @@ from disc.isa.buffers import Buffer, Geometry
 from disc.isa.instructions import Instruction, Unit
 from disc.numbers import formats
 
-RANK_BITS = 8
 PAGE_BITS = exact_log2(isa.PAGE_BYTES)
 WINDOW = data.StructLayout(
     {**dict.fromkeys(("base", "pages"), isa.ADDRESS_BITS - PAGE_BITS), "paired": 1, "second": 1}

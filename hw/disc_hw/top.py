@@ -1,7 +1,6 @@
 # amaranth: UnusedElaboratable=no
 """The whole accelerator."""
 
-import math
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, ResetSignal, Signal
@@ -9,6 +8,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.config import Config
+from disc.isa.instructions import RANK_BITS
 from disc.isa.registers import ACTIVITY
 from disc_hw.axi import axi4_lite_signature, axi4_signature, channels, master_names
 from disc_hw.control import Registers, Supervisor
@@ -16,6 +16,7 @@ from disc_hw.control.counters import counted
 from disc_hw.core import Core
 from disc_hw.fabric import Arbiter, Multicast, Router, Scratchpad
 from disc_hw.parts.library import Copy
+from disc_hw.parts.pipeline import wire
 from disc_hw.parts.trees import tree
 
 
@@ -73,24 +74,24 @@ class Top(wiring.Component):
         ):
             m.d.comb += [getattr(target, name).eq(getattr(source, name)) for name in names]
 
-        definition, jobs, half = Core(config), registers.jobs, config.cores // 2
+        definition, jobs = Core(config), registers.jobs
         cores: list[Any] = [Copy("disc_core", definition, supervisor.reset) for _ in range(config.cores)]
-        seconds = [
-            jobs[0].window.paired if config.can_pair and n >= half else Const(0) for n in range(len(cores))
-        ]
-        for index, (core, second) in enumerate(zip(cores, seconds, strict=True)):
+        paired, seconds = jobs[0].window.paired if config.can_pair else Const(0), []
+        for index, core in enumerate(cores):
+            team, rank = config.team_and_rank(index) if config.can_pair else (0, index)
+            seconds.append(second := paired if team else Const(0))
             m.submodules[f"core_{index}"] = core
             m.d.comb += [
                 core.program.eq(Mux(second, jobs[-1].program, jobs[0].program)),
                 core.window.eq(Mux(second, jobs[-1].window, jobs[0].window)),
-                core.rank.eq(Mux(second, index - half, index)),
+                core.rank.eq(Mux(paired, rank, index)),
                 core.halt.eq(supervisor.halt),
                 supervisor.reports[index].eq(core.report),
             ]
         m.d.comb += [self.irq.eq(registers.irq & ~ResetSignal()), self.activity.eq(cores[0].activity)]
 
         external = self._share_scratchpad(m, cores)
-        buses = self._share_reads(m, cores, external, supervisor.halt) if config.axes else external
+        buses = self._share_reads(m, cores, external, paired, supervisor.halt) if config.axes else external
         self._share_ports(m, buses)
         for team, events in enumerate(registers.events):
             members = [second == team for second in seconds]
@@ -112,7 +113,9 @@ class Top(wiring.Component):
             wiring.connect(m, router.scratchpad, scratchpad.cores[index])
         return [router.memory for router in routers]
 
-    def _share_reads(self, m: Module, cores: list[Any], buses: list[Any], halt: Any) -> list[Any]:
+    def _share_reads(
+        self, m: Module, cores: list[Any], buses: list[Any], paired: Any, halt: Any
+    ) -> list[Any]:
         """Each core's bus, without the reads that another core makes for it."""
         config, bus = self._config, axi4_signature(self._config.bus_bits)
         reads = channels(bus, "ar", "r").members
@@ -122,18 +125,27 @@ class Top(wiring.Component):
                 near, far = getattr(master, name), getattr(slave, name)
                 m.d.comb += far.eq(near) if members[name].flow == Out else near.eq(far)
 
-        ends, sharers = list(buses), [core.sharers for core in cores]
-        for axis, size in enumerate(config.axes):
-            step, definition = math.prod(config.axes[:axis]), Multicast(config, size)
-            for first in (each for each in range(config.cores) if each // step % size == 0):
-                unit: Any = Copy(f"disc_multicast_of_{size}", definition)
+        def axes_of(index: int) -> Any:
+            """Those on which the core has a partner in its request."""
+            sharers = cores[index].sharers
+            chosen = Mux(paired, sharers[:RANK_BITS] << 1, sharers[:RANK_BITS])
+            last = wire(m, Mux(paired, Cat(1, sharers[RANK_BITS:]), sharers[RANK_BITS:]), f"last_{index}")
+            return Cat(chosen[axis] & (last >= index | 1 << axis) for axis in range(config.axes))
+
+        ends, definition = list(buses), Multicast(config)
+        left = [axes_of(index) for index in range(config.cores)]
+        for axis in range(config.axes):
+            for first in (each for each in range(config.cores) if not each >> axis & 1):
+                if (pair := (first, first + (1 << axis)))[1] >= config.cores:
+                    left[first] = left[first][1:]
+                    continue
+                unit: Any = Copy("disc_multicast", definition)
                 m.submodules[f"multicast_{axis}_{first}"] = unit
                 m.d.comb += unit.halt.eq(halt)
-                for place, (inlet, outlet) in enumerate(zip(unit.cores, unit.ports, strict=True)):
-                    index = first + place * step
+                for index, inlet, outlet in zip(pair, unit.cores, unit.ports, strict=True):
                     join(ends[index], inlet, reads)
-                    m.d.comb += [inlet.sharers.eq(sharers[index]), cores[index].follows[axis].eq(place > 0)]
-                    ends[index], sharers[index] = outlet, outlet.sharers
+                    m.d.comb += inlet.axes.eq(left[index])
+                    ends[index], left[index] = outlet, outlet.axes
         merged = [bus.create(path=(f"merged_{index}",)) for index in range(config.cores)]
         for own, end, whole in zip(buses, ends, merged, strict=True):
             join(end, whole, reads)

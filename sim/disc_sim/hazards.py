@@ -5,7 +5,6 @@ clock: how many commands of each queue must have ended before it starts. Two tra
 one of them a store, must be ordered by those clocks. Cores that share a read must all make it alike.
 """
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
@@ -18,6 +17,7 @@ from disc.device.image import initial_segments
 from disc.isa import instructions as isa
 from disc.isa.buffers import INDEX_BYTES, INSTRUCTION_BYTES, Buffer
 from disc.isa.instructions import Instruction, Unit
+from disc.isa.sharers import ranks as sharing_ranks
 from disc_sim.scalars import WRAP, calculate
 
 _MOST_INSTRUCTIONS = 1_000_000
@@ -80,7 +80,7 @@ class _Core:
         self, config: Config, memory: _Memory, program: int, rank: int, moved: NDArray[np.bool_]
     ) -> None:
         self._geometry, self._memory, self._program = config.geometry, memory, program
-        self._rank, self._moved, self._axes = rank, moved, config.axes
+        self._rank, self._moved, self._multicast = rank, moved, config.multicast
         self._shared_reads = Counter[tuple[int, int]]()
         never = np.zeros((memory.cores, len(Unit)), np.int64)
         self.released = self._sequencer = self._barrier = never
@@ -128,12 +128,7 @@ class _Core:
                 )
 
     def _leader(self, sharers: int) -> int:
-        steps = (
-            (math.prod(self._axes[:axis]), size)
-            for axis, size in enumerate(self._axes)
-            if sharers >> axis & 1
-        )
-        return self._rank - sum(self._rank // step % size * step for step, size in steps)
+        return sharing_ranks(sharers, self._rank)[0]
 
     def _is_made_by_another(self, sharers: int, starts: NDArray[np.int64]) -> bool:
         """Notes a shared read. The core that makes it has the lowest rank, and so has run first."""
@@ -216,7 +211,7 @@ class _Core:
         )
         if fields["joined"] and (fields["stride"] != fields["row_bytes"] or places.size >> 16):
             raise Hazard("its rows cannot be joined")
-        is_shared = fields.get("sharers") and self._axes and address < isa.SCRATCHPAD
+        is_shared = fields.get("sharers") and self._multicast and address < isa.SCRATCHPAD
         if is_shared and self._is_made_by_another(fields["sharers"], places[:, [0, -1]]):
             return
         for other in (Unit.STORE, Unit.LOAD) if unit is Unit.STORE else (Unit.STORE,):

@@ -36,7 +36,7 @@ from disc_studies.options import (
     only,
 )
 from disc_studies.provenance import describe_device, describe_picture
-from disc_studies.slowdown import warn_if_fewer_cores_are_faster, warn_if_slower
+from disc_studies.slowdown import warn_if_slower
 
 _Options = Mapping[str, Any]
 
@@ -100,9 +100,7 @@ def modelled(
         method = load_method(method or "dense", options.get("settings"))
         tally, described, workload, model = _from_model(options, config, method, spare_shares)
     if against_dense:
-        run = tally, workload, model.denoiser.graph, config, memory_of(options)
-        warn_if_slower(described["method"], *run)
-        warn_if_fewer_cores_are_faster(*run)
+        warn_if_slower(described["method"], tally, workload, model.denoiser.graph, config, memory_of(options))
     figures: dict[str, Any] = tally.figures(config.multipliers) | described | {"modelled": True}
     figures["free_traffic"] = options.get("free_traffic", [])
     figures |= describe_device(config, memory_of(options)) | physical_figures(tally, config, technology)

@@ -1,7 +1,6 @@
-"""The warnings that a method which skips work, or a count of cores, loses cycles."""
+"""The warnings that a method which skips work loses cycles."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from disc.config import Config
 from disc.device import DeviceOptions
@@ -14,7 +13,6 @@ from disc_sim.model import pictures
 from disc_sim.model.pictures import Workload
 
 _TOLERANCE = 1.02
-_LONGEST_AXIS = 5  # of a grid that can be cut into clusters of nearly any size
 _USUAL = {"tokens_reused": 0.5, "attention_sparsity": 0.6}
 """About what DiSC's paper finds. The mean width is DSTAR's."""
 
@@ -58,28 +56,6 @@ def warn_if_likely_slower(
         tally, dense = pictures.tally(workload, sparsities, config, memory), picture.model.denoiser.graph
         how = "at the papers' sparsity, "
         warn_if_slower(picture.request.method.name, tally, workload, dense, config, memory, how)
-
-
-def warn_if_fewer_cores_are_faster(
-    tally: Tally, workload: Workload, dense: Graph, config: Config, memory: DeviceOptions
-) -> None:
-    """Reads are shared along the count's prime factors, and a large one leaves the compiler no choice."""
-    counters = tally.counters
-    if (
-        max(config.axes, default=0) <= _LONGEST_AXIS
-        or counters["memory_waits"] < counters["core_cycles"] / 10
-    ):
-        return
-    even = (replace(config, cores=cores, ports=None) for cores in range(config.cores // 2 * 2, 0, -2))
-    fewer = next(each for each in even if max(each.axes) <= _LONGEST_AXIS)
-    one_step = pictures.stated(Workload(dense, workload.tokens, workload.branches, [Step()]))
-    ours, theirs = (pictures.tally(*one_step, each, memory).counters["cycles"] for each in (config, fewer))
-    if ours > _TOLERANCE * theirs:
-        warn(
-            f"a dense step takes {ours / theirs - 1:.0%} more cycles on {config.cores} cores than on "
-            f"{fewer.cores}, since multicast shares reads along the prime factors of their number; "
-            f"try cores = {fewer.cores}"
-        )
 
 
 def _skips(workload: Workload) -> bool:

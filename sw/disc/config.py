@@ -40,7 +40,7 @@ _WORDS = {("scratchpad", "none"): 0, ("ports", "cores"): None}
 # The geometry's part of the ID. Stored programs carry IDs, so these names and their order are a format.
 _IDENTIFYING = (
     *("lanes", "width", "vector_width", "weight_batch", "slack", "sparse", "slicing", "sar"),
-    *("tile", "bank_words", "bank_parts", "held_tiles"),
+    *("tile", "bank_words", "bank_parts", "held_tiles", "score_tiles"),
 )
 _MAX_WIDTH = 128
 _MAX_CORES = 256
@@ -145,22 +145,24 @@ class Config:
         """Without what the cores share."""
         return replace(self, cores=1, ports=None, scratchpad=None, multicast=False)
 
+    def with_cores(self, cores: int) -> "Config":
+        """And with as much of the scratchpad for each."""
+        scratchpad = round_up(round(self.scratchpad_bytes * cores / self.cores), 2 * PAGE_BYTES)
+        return self if cores == self.cores else replace(self, cores=cores, scratchpad=scratchpad)
+
     @property
     def can_pair(self) -> bool:
         """Whether the cores can form two teams, which run a program each."""
         return self.cores % 2 == 0
 
-    @cached_property
-    def axes(self) -> tuple[int, ...]:
-        """The sizes of the grid along which `multicast` shares reads: the prime factors of the cores.
+    @property
+    def axes(self) -> int:
+        """The bits of a core's number, if `multicast` shares reads between cores that differ in them."""
+        return (self.cores - 1).bit_length() * self.multicast
 
-        A core's number counts along the first axis fastest. The last one parts the two teams.
-        """
-        factors, left = [], self.cores // (1 + self.can_pair)
-        for factor in range(2, left + 1):
-            while left % factor == 0:
-                factors, left = [*factors, factor], left // factor
-        return (*factors, *[2] * self.can_pair) if self.multicast else ()
+    def team_and_rank(self, core: int) -> tuple[int, int]:
+        """If the cores are paired. Teams alternate where that leaves each the same share of the axes."""
+        return (core % 2, core // 2) if self.multicast else divmod(core, self.cores // 2)
 
     @property
     def bus_bytes(self) -> int:

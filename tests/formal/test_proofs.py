@@ -227,10 +227,10 @@ def test_each_bank_of_the_scratchpad_serves_one_core_and_starves_none(tmp_path):
 
 
 def test_a_multicast_keeps_the_handshakes_and_takes_a_shared_read_from_all_cores_at_once(tmp_path):
-    proof = Proof(unit := Multicast(replace(TINY, bus_bits=32, bursts=2), 3))
+    proof = Proof(unit := Multicast(replace(TINY, bus_bits=32, bursts=2)))
     taken = []
     for core, port in zip(unit.cores, unit.ports, strict=True):
-        taken.append(channel_rule(proof, core, "ar", ours=False) & core.sharers[0] & ~unit.halt)
+        taken.append(channel_rule(proof, core, "ar", ours=False) & core.axes[0] & ~unit.halt)
         channel_rule(proof, port, "ar")
         channel_rule(proof, port, "r", ours=False)
         channel_rule(proof, core, "r")

@@ -1,13 +1,10 @@
 from dataclasses import replace
 
-import pytest
-
 from disc.config import PRESETS
 from disc_hw.fabric import Multicast
 from disc_sim.benches.runner import run_bench
 
 
-@pytest.mark.parametrize("cores", [pytest.param(2, marks=pytest.mark.slow), 3])
-def test_multicast(cores):
+def test_multicast():
     config = replace(PRESETS["tiny"], bursts=4)
-    run_bench(Multicast(config, cores), "disc_sim.benches.multicast", {"config": config, "cores": cores})
+    run_bench(Multicast(config), "disc_sim.benches.multicast", {"config": config})

@@ -149,8 +149,3 @@ def test_multicast_needs_a_port_for_each_core():
     with pytest.raises(UserError, match="port for each core"):
         Config(cores=4, ports=2, multicast=True)
     assert Config(cores=4, multicast=True).id != Config(cores=4).id
-
-
-@pytest.mark.parametrize(("cores", "axes"), [(1, ()), (7, (7,)), (12, (2, 3, 2)), (76, (2, 19, 2))])
-def test_the_last_axis_parts_the_teams(cores, axes):
-    assert Config(cores=cores, multicast=True).axes == axes

@@ -7,11 +7,9 @@ import pytest
 
 from disc.config import KIB, PRESETS, Config
 from disc.device import DeviceOptions
-from disc.host.notices import DiscWarning
 from disc.methods import load_method
 from disc_sim.model import pictures
 from disc_sim.model.shapes import SHAPES
-from disc_studies import estimate
 from disc_studies.estimating import shape_workload
 
 SIZES = {"dit-xl-256": [256], "dit-xl-512": [512], "pixart-sigma-512": [256, 384, 512, 640]}
@@ -77,8 +75,10 @@ def test_more_of_paper_is_not_slower(monkeypatch, name, guidance, bandwidth, les
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("cores", "expected"), [(37, ["try cores = 36"]), (36, [])])
-def test_a_count_of_cores_that_shares_reads_badly_is_warned_of(monkeypatch, recwarn, cores, expected):
+def test_a_prime_number_of_cores_shares_reads_as_well_as_any(monkeypatch):
     monkeypatch.setitem(SHAPES, "dit-xl-256", SHAPES["dit-xl-256"] | {"num_layers": 1})
-    estimate("dit-xl-256", config=replace(PRESETS["disc-chip"], cores=cores), steps=1, bandwidth=512)
-    assert [str(each.message).split("; ")[-1] for each in recwarn if each.category is DiscWarning] == expected
+    even, prime = (
+        cycles(replace(PRESETS["disc-chip"], cores=cores), 512, "dit-xl-256", "dense", {"steps": 1})
+        for cores in (36, 37)
+    )
+    assert prime <= 1.02 * even

@@ -7,6 +7,7 @@ import pytest
 
 import models
 from disc.compiler import bands
+from disc.compiler.assembly.shares import Grid
 from disc.compiler.kernels import attention
 from disc.compiler.planning.linear import Cut, best_cut
 from disc.config import PRESETS
@@ -59,8 +60,41 @@ def test_bands_of_tokens_overwrite_the_residual_stream(monkeypatch, family, meth
     counts = []
     monkeypatch.setattr(bands, "_best_count", lambda *_: counts.append(3) or 3)
     (steps, adapt), stalls = WHOLE_METHODS[method], DeviceOptions(stall_seed=1)
-    assert_equal_on(getattr(models, family)(), SHARING, steps, adapt=adapt, options=stalls, layers=False)
+    assert_equal_on(
+        getattr(models, family)(), SHARING, steps, (16, 16), adapt=adapt, options=stalls, layers=False
+    )
     assert counts
+
+
+@pytest.mark.parametrize(
+    ("clusters", "members"),
+    [
+        (2, 3),
+        (5, 1),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in ((3, 2), (1, 6), (2, 2), (1, 4))),
+    ],
+)
+def test_each_grid_shares_its_reads_whichever_cores_are_left_over(monkeypatch, clusters, members):
+    module = models.dit(num_attention_heads=2, attention_head_dim=4 * clusters, num_layers=1, sample_size=12)
+    best_plan, moved = attention.best_plan, []
+    for grid in (Grid(clusters, members, multicast) for multicast in (False, True)):
+
+        def cut(_, work, grid=grid):
+            return Cut(grid, 1 if work.width % (8 * clusters) else clusters, 4)
+
+        monkeypatch.setattr(import_module("disc.compiler.schedule"), "best_cut", cut)
+        monkeypatch.setattr(attention, "best_plan", lambda *work, g=grid: replace(best_plan(*work), grid=g))
+        passes = assert_equal_on(module, SHARING, METHODS["disc"][:2], options=DeviceOptions(stall_seed=1))
+        moved.append(sum(passes[0].counters[f"{kind}_bytes"] for kind in ("weights", "activations")))
+    assert moved[1] < 0.95 * moved[0]
+
+
+def test_masked_scores_fill_accumulators_that_are_deeper_than_a_tile():
+    config = PRESETS["small"]
+    plain, masked = (attention.AttentionTiling(config.geometry, 16, 300, each) for each in (False, True))
+    assert masked.rows == 2 * plain.rows
+    quantised, inputs, patches = lone_attention(queries=2 * masked.rows, keys=300, heads=1, width=16)
+    assert_equal_passes(quantised, config, inputs, [patches] * 2, {}, ST)
 
 
 @pytest.mark.slow

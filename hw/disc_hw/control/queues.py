@@ -28,6 +28,8 @@ def needed_bits(geometry: Geometry, unit: Unit) -> int:
     parts = {buffer.value: needed.part[buffer.value] * (buffer in used) for buffer in geometry.buffers}
     fields = {name: needed.instruction[name] for name, _ in needed.instruction.shape()}
     values = {name: needed[name] for name in isa.REGISTER_FIELDS[unit]}
+    if "sharers" in values and not geometry.multicore:
+        values["sharers"] = 0
     instruction = fields | dict.fromkeys(values, 0)
     return layout.const({**values, "part": parts, "instruction": instruction}).as_bits()
 

@@ -72,7 +72,7 @@ class Sequencer(wiring.Component):
                 "waiting": Out(len(Unit)),
                 "array_awaits": Out(len(Unit)),  # the queues that the array's next command waited for
                 "count": In(isa.ROW_COUNT_BITS),
-                "rank": In(ports.RANK_BITS),
+                "rank": In(isa.RANK_BITS),
                 "arrived": Out(1),
                 "released": In(1),
                 **FETCH_PORTS,

@@ -7,10 +7,9 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.isa import registers
-from disc.isa.instructions import ADDRESS_BITS, POSITION_BITS, Unit
+from disc.isa.instructions import ADDRESS_BITS, POSITION_BITS, RANK_BITS, Unit
 from disc.isa.registers import Fault
 from disc_hw.parts.pipeline import delay
-from disc_hw.ports import RANK_BITS
 
 _WHERE = {"fault": range(len(Fault)), "position": POSITION_BITS, "waiting": len(Unit)}
 REPORT = data.StructLayout({**_WHERE, **dict.fromkeys(("ended", "parked", "progress", "quiet"), 1)})

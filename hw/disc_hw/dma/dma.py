@@ -66,7 +66,7 @@ class Dma(wiring.Component):
                 **dict.fromkeys(("reads", "writes"), In(GUARD)),
                 "fetching": Out(1),
                 "sharers": Out(isa.SHARER_BITS),  # of the read that is being requested
-                "follows": In(isa.SHARER_BITS),  # the axes along which another core makes shared reads
+                "follows": In(isa.RANK_BITS),  # the axes along which another core makes shared reads
                 "load": Out(wiring.Signature(ports.unit_ports(geometry, Unit.LOAD))),
                 "store": Out(wiring.Signature(ports.unit_ports(geometry, Unit.STORE))),
                 "fetch": In(stream.Signature(FETCH)),

@@ -96,7 +96,7 @@ class Loader(wiring.Component):
                 "guard": In(GUARD),
                 "fetching": Out(1),  # after a fault: whether it was a fetch's
                 "sharers": Out(isa.SHARER_BITS),
-                "follows": In(isa.SHARER_BITS),
+                "follows": In(isa.RANK_BITS),
             }
         )
 

@@ -84,7 +84,7 @@ class Requester(wiring.Component):
         # Counts of beats are one short, as AXI's are.
         busy = Signal()
         last = Signal(reset_less=True)
-        sharers = Signal(len(self._config.axes), reset_less=True)
+        sharers = Signal(SHARER_BITS if self._config.axes else 0, reset_less=True)
         beat = Signal(ADDRESS_BITS - offset_bits, reset_less=True)
         remaining = Signal(ROW_BYTES_BITS + 1 - offset_bits, reset_less=True)
         in_flight = Signal(range(self._config.bursts + 1))

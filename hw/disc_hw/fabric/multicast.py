@@ -7,7 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from disc.config import Config
-from disc.isa.instructions import SHARER_BITS
+from disc.isa.instructions import RANK_BITS
 from disc_hw.axi import axi4_signature, channels, payload_names
 from disc_hw.parts.fifo import Fifo
 from disc_hw.parts.pipeline import wire
@@ -19,14 +19,14 @@ def _payload(bus: Any, channel: str) -> Any:
 
 
 class Multicast(wiring.Component):
-    """The cores along one axis. With a request come its `sharers`, of which the lowest bit is this axis'.
+    """Two cores on one axis. With a request come its `axes`, of which the lowest bit is this one's.
 
-    If that is set, the request waits until all the cores make it. The first core's is then passed on, and
-    all get its beats. Other requests pass on their own, as do all while `halt` is high. Each core gets its
+    If that is set, the request waits until both cores make it. The first core's is then passed on, and
+    both get its beats. Other requests pass on their own, as do all while `halt` is high. Each core gets its
     beats in the order of its requests.
 
     Latency: 1 cycle for a request, and 1 for a beat. Throughput: a request and a beat each cycle, for each
-    core. Back-pressure: a shared beat waits until every core has taken its earlier ones, so the memory
+    core. Back-pressure: a shared beat waits until both cores have taken their earlier ones, so the memory
     must not hold up one port's beats for another's.
     """
 
@@ -36,10 +36,10 @@ class Multicast(wiring.Component):
     ports: Any
     halt: Signal
 
-    def __init__(self, config: Config, cores: int) -> None:
+    def __init__(self, config: Config) -> None:
         self._bursts, reads = config.bursts, channels(axi4_signature(config.bus_bits), "ar", "r")
-        bus = wiring.Signature({**reads.members, "sharers": Out(SHARER_BITS)})
-        super().__init__({"cores": In(bus).array(cores), "ports": Out(bus).array(cores), "halt": In(1)})
+        bus = wiring.Signature({**reads.members, "axes": Out(RANK_BITS)})
+        super().__init__({"cores": In(bus).array(2), "ports": Out(bus).array(2), "halt": In(1)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -48,23 +48,22 @@ class Multicast(wiring.Component):
 
     def _request(self, m: Module) -> list[Any]:
         """Returns a queue for each core: whether each of its bursts is shared."""
-        first, merged, orders = self.cores[0], Signal(), []
-        waiting = [wire(m, core.arvalid & core.sharers[0] & ~self.halt, "waiting") for core in self.cores]
-        alike = (Cat(core.araddr, core.arlen) == Cat(first.araddr, first.arlen) for core in self.cores[1:])
-        agreed = wire(m, Cat(waiting, alike).all(), "agreed")
+        merged, orders = Signal(), []
+        waiting = [wire(m, core.arvalid & core.axes[0] & ~self.halt, "waiting") for core in self.cores]
+        first, second = (Cat(core.araddr, core.arlen) for core in self.cores)
+        agreed = wire(m, Cat(waiting, first == second).all(), "agreed")
         for index, (core, port, waits) in enumerate(zip(self.cores, self.ports, waiting, strict=True)):
             offered = Mux(waits, 0 if index else agreed, core.arvalid)
-            request = Cat(_payload(core, "ar"), core.sharers[1:])
+            request = Cat(_payload(core, "ar"), core.axes[1:])
             ready, valid, held = cut(m, offered, request, port.arready, f"request_{index}")
             if not index:
                 m.d.comb += merged.eq(agreed & ready)
-            m.submodules[f"order_{index}"] = order = Fifo(
-                1, self._bursts
-            )  # the core's limit keeps it from filling
+            # The core's limit on bursts keeps this from filling.
+            m.submodules[f"order_{index}"] = order = Fifo(1, self._bursts)
             m.d.comb += [
                 core.arready.eq(Mux(waits, merged, ready)),
                 port.arvalid.eq(valid),
-                Cat(_payload(port, "ar"), port.sharers).eq(held),
+                Cat(_payload(port, "ar"), port.axes).eq(held),
                 order.i.valid.eq(core.arvalid & core.arready),
                 order.i.payload.eq(waits),
             ]

@@ -209,11 +209,12 @@ class Script:
         places, span = self._places(hash_name, count)
         slots, length = span // geometry.lanes, geometry.width * self._up_to(3)
         widest = formats.round_up(max(span, length), geometry.result_width)
-        rows = self._up_to(min(geometry.tile // widest, geometry.tile_rows, 2 * geometry.slack + 3))
+        mixed = formats.round_up(length, geometry.result_width)
+        room = min(geometry.score_tiles * geometry.tile // span, geometry.tile // mixed)
+        rows = self._up_to(min(room, geometry.tile_rows, 2 * geometry.slack + 3))
         if packed:
-            rows = max(
-                min(rows, geometry.shape(Buffer.SUMS).words // widest, geometry.shape(Buffer.PEAKS).words), 1
-            )
+            room = min(geometry.tile, geometry.shape(Buffer.SUMS).words) // widest
+            rows = max(min(rows, room, geometry.shape(Buffer.PEAKS).words), 1)
         if widest > geometry.tile:
             rows, length = 1, geometry.width
 
@@ -246,7 +247,7 @@ class Script:
             queries.floats[:, :used], keys.floats[places, :used], shift, kept[:, places]
         )
         sums, state = attention.mix(scores, values.floats[places, :used])
-        masked, export = int(mask_kind != "none"), int(random.integers(2))
+        masked, export = int(mask_kind != "none"), int(random.integers(2) and rows * span <= geometry.tile)
         buffers = {
             Buffer.KEYS: to_words([present * 1], 1),
             Buffer.MASKS: to_words(held_masks * 1, 1) * masked,

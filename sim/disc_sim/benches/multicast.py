@@ -1,4 +1,4 @@
-"""The `Multicast` between cores and memories that stall at random. Parameters: `config` and `cores`."""
+"""The `Multicast` between cores and memories that stall at random. Parameter: `config`."""
 
 import random
 from collections import deque
@@ -14,7 +14,7 @@ from disc_sim.benches.bench import cycle, parameters, start, until
 class _Read(NamedTuple):
     address: int
     length: int
-    sharers: int
+    axes: int
 
     @property
     def beats(self) -> list[tuple[int, bool]]:
@@ -25,7 +25,7 @@ class _Read(NamedTuple):
 class _Bench:
     def __init__(self, dut: Any, stall: float) -> None:
         self._dut, self._stall, self._random = dut, stall, random.Random(stall)
-        self.cores = range(parameters()["cores"])
+        self.cores = range(2)
         self.received: list[list[tuple[int, bool]]] = [[] for _ in self.cores]
         self.passed: list[list[_Read]] = [[] for _ in self.cores]
         for core in self.cores:
@@ -51,7 +51,7 @@ class _Bench:
                 or made - sum(last for _, last in self.received[core]) >= parameters()["config"].bursts
             ):
                 await edge
-            for field, value in zip(("araddr", "arlen", "sharers", "arvalid"), (*read, 1), strict=True):
+            for field, value in zip(("araddr", "arlen", "axes", "arvalid"), (*read, 1), strict=True):
                 dut[name + field].value = value
             await edge
             await until(dut, lambda: dut[name + "arready"].value, "a request to be taken")
@@ -76,7 +76,7 @@ class _Bench:
             if offering and dut[name + "rready"].value:
                 offering, _ = False, beats.popleft()
             if ready and dut[name + "arvalid"].value:
-                read = _Read(*(int(dut[name + field].value) for field in ("araddr", "arlen", "sharers")))
+                read = _Read(*(int(dut[name + field].value) for field in ("araddr", "arlen", "axes")))
                 self.passed[core].append(read)
                 beats += read.beats
 
@@ -96,8 +96,8 @@ async def makes_each_shared_read_once(dut: Any, stall: float) -> None:
             own += [*(read(False) for _ in range(pick.choice([0, 0, 1, 3]))), shared]
     await bench.run(reads)
     for core, own in enumerate(reads):
-        made = (each for each in own if core == 0 or not each.sharers & 1)
-        assert bench.passed[core] == [each._replace(sharers=each.sharers >> 1) for each in made]
+        made = (each for each in own if core == 0 or not each.axes & 1)
+        assert bench.passed[core] == [each._replace(axes=each.axes >> 1) for each in made]
 
 
 @cocotb.test()

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -61,10 +60,8 @@ class Code(dict[int, Decoded]):
         by_block = groupby(phases, lambda phase: phase[0].task.block)
         self.repeats = self._repeats([*(next(each)[1] for _, each in by_block), program.starts[-1]])
         self._commands: dict[int, Decoded] = {}
-        members = cache(lambda grid: [grid.includes(rank, cores) for rank in range(cores)])
-        self.working = np.array(
-            [members(phase.task.working_cores(cores)) for phase in program.schedule.phases]
-        )
+        counts = [phase.task.working_cores(cores).cores for phase in program.schedule.phases]
+        self.working = np.arange(cores) < np.array(counts)[:, None]
         """By layer and rank, whether the compiler gave that core any work."""
         self._ends = [*program.starts[1:-1], len(self._words)]
 

@@ -3,7 +3,6 @@
 Each sequencer is a coroutine. It runs ahead until it needs the end of a transfer that is not yet known.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import TypeVar
@@ -13,6 +12,7 @@ from greenlet import getcurrent, greenlet
 from disc.config import Config
 from disc.device import DeviceOptions
 from disc.isa.instructions import QUEUE_DEPTH
+from disc.isa.sharers import ranks as sharing_ranks
 from disc_hw.fabric import Router
 from disc_hw.top import Top
 from disc_sim.model import queues
@@ -72,7 +72,8 @@ def run_together(
 
     @cache
     def sharing(index: int, unit: int, sharers: int) -> Sequence[Stream]:
-        return streams(unit, _along(config.axes, sharers, index))
+        rank = index % cores
+        return streams(unit, tuple(index - rank + each for each in sharing_ranks(sharers, rank)))
 
     def run(index: int, own: Queues) -> None:
         results[index] = job(index % cores, own)
@@ -87,16 +88,6 @@ def run_together(
     fabric.run()
     assert len(results) == len(groups) * cores, "the modelled cores wait for each other"
     return [results[rank] for rank in range(cores)]
-
-
-def _along(axes: Sequence[int], chosen: int, index: int) -> tuple[int, ...]:
-    """The cores that differ from this one only on the axes whose bits are set."""
-    found = [index]
-    for axis, size in enumerate(axes):
-        if chosen >> axis & 1:
-            step = math.prod(axes[:axis])
-            found = [each + (place - each // step % size) * step for each in found for place in range(size)]
-    return tuple(sorted(found))
 
 
 class CoupledQueues(Queues):

@@ -11,6 +11,7 @@ from disc.isa import costs
 from disc.isa import instructions as isa
 from disc.isa.buffers import FETCH_INSTRUCTIONS, INSTRUCTION_BYTES, PLANES
 from disc.isa.instructions import Traffic
+from disc.isa.sharers import ranks as sharing_ranks
 from disc.numbers.formats import GROUP, ceil_div, round_up
 from disc_hw import axi
 from disc_hw.dma.cutter import BeatRing
@@ -110,8 +111,7 @@ class Pricing:
         if fields["joined"]:
             rows, size = 1, rows * stride
         # One of the cores that share a read makes it, and each is taken to make its part.
-        axes = (cores for axis, cores in enumerate(self._config.axes) if sharers >> axis & 1)
-        own = 1 if shared else 1 / math.prod(axes)
+        own = 1 if shared else 1 / len(sharing_ranks(sharers, 0))
         starts = range(offset, offset + rows * stride, stride)
         row = costs.row_cost(self._config.geometry, bus, command.definition, size, starts)
         words, beats, on_bus = row.words, row.beats, row.beats * beat_cycles

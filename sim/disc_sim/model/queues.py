@@ -46,7 +46,7 @@ class Queues:
         self.working: Sequence[float] = ()
         """By layer, the share of the cores that work."""
         self._latency = latency = dram.latency + Arbiter.LATENCY * (config.port_count < config.cores)
-        self._read_latency = latency + Multicast.LATENCY * len(config.axes)
+        self._read_latency = latency + Multicast.LATENCY * config.axes
         self._reads = Channel(config.bursts, self._read_latency, READ_BEAT_TO_REQUEST)
         self._writes = Channel(config.bursts, REQUEST_TO_WRITE_BEAT, latency + 1)
         self._pushed = [0 for _ in UNITS]

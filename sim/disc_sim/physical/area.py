@@ -125,7 +125,7 @@ def _shared(config: Config) -> Parts:
     arbiters = (config.cores - config.port_count) * (config.bus_bits + 2 * isa.ADDRESS_BITS)
     arbiters += crossbar // config.bus_bits * ceil_log2(config.scratchpad_bytes // config.bus_bytes)
     # On each axis, a core's requests and beats pass two registers.
-    multicast = Parts(0, 2, 2) * ((config.bus_bits + 2 * isa.ADDRESS_BITS) * config.cores * len(config.axes))
+    multicast = Parts(0, 2, 2) * ((config.bus_bits + 2 * isa.ADDRESS_BITS) * config.cores * config.axes)
     return counters + multicast + Parts(150 + 20 * ceil_log2(config.cores), crossbar + arbiters, 400)
 
 

@@ -74,6 +74,7 @@ class AttentionTiling:
     geometry: Geometry
     head_width: int
     keys: int
+    masked: bool = False
 
     @property
     def blocks(self) -> int:
@@ -132,8 +133,9 @@ class AttentionTiling:
     @property
     def _most_rows(self) -> int:
         geometry = self.geometry
-        widest = max(self.span, round_up(self.channels, geometry.result_width))
-        return min(geometry.tile_rows, geometry.tile // widest)
+        scores = geometry.tile * (geometry.score_tiles if self.masked else 1)
+        channels = round_up(self.channels, geometry.result_width)
+        return min(geometry.tile_rows, scores // self.span, geometry.tile // channels)
 
     @property
     def _most_chunks(self) -> int:

@@ -28,6 +28,8 @@ _SHORT_HEAD = 32
 _FAIR_TILE = 1024  # with less, the weights are read too often
 _DEEP_TILE = 8  # words, beyond which a few more gain little
 _HELD_SHARE = 1 / 40  # of the memory, that holding more queries may take
+_EVEN_ROWS = 32  # masked queries, over which the lanes' loads even out
+_SCORE_SHARE = 1 / 10  # of the memory, that room for more of their scores may take
 _HELD_ROW_BITS = 2 * formats.SCORE_BITS + formats.TOTAL_BITS  # a query's peak, cutoff and total
 
 
@@ -74,6 +76,8 @@ class Geometry:
     bank_words: int
     bank_parts: int
     held_tiles: int = 1
+    score_tiles: int = 1
+    """Those that the accumulators hold. Masked attention uses all, since its scores do not leave them."""
     multicore: bool = False
     vector_fold: int = 1
     """The cycles in which the vector unit takes a word, a piece in each."""
@@ -112,6 +116,10 @@ class Geometry:
         for growth in ({"bank_words": max(best.bank_words, 2 * self.key_slots)}, {"bank_parts": 4}):
             if replace(best, **growth).total_bytes <= memory:
                 best = replace(best, **growth)
+        deeper = replace(best, score_tiles=2)
+        is_worthwhile = not best.lockstep and best.tile < _EVEN_ROWS * KEY_BLOCK
+        if is_worthwhile and deeper.total_bytes <= min(memory, best.total_bytes + _SCORE_SHARE * memory):
+            best = deeper
         most = min(memory, best.total_bytes + _HELD_SHARE * memory)
         while best.held_tiles < MAX_HELD_TILES:
             if (larger := replace(best, held_tiles=2 * best.held_tiles)).total_bytes > most:
@@ -217,9 +225,9 @@ class Geometry:
             case Buffer.PEAKS:
                 return BufferShape(min(self.tile_rows, formats.MASK_BLOCK), formats.SCORE_BITS)
             case Buffer.SUMS if self.slicing:
-                return BufferShape(self.tile, formats.CARRIED_BITS)
+                return BufferShape(self.score_tiles * self.tile, formats.CARRIED_BITS)
             case Buffer.SUMS:
-                return BufferShape(self.tile // 2, formats.SUM_BITS)
+                return BufferShape(self.score_tiles * self.tile // 2, formats.SUM_BITS)
             case Buffer.BANKS:
                 return BufferShape(self.bank_words, self.operand_bits, self.bank_parts)
             case Buffer.KEYS:

@@ -3,6 +3,8 @@
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
 from typing import Literal
 
 from disc.isa.buffers import INSTRUCTION_BYTES, Buffer, Geometry
@@ -19,8 +21,9 @@ ADDRESS_BITS = 40
 MULTIPLICAND_BITS = 20
 ROW_COUNT_BITS = 11
 HELD_ROW_BITS = 10
-SHARER_BITS = 8
-"""One for each axis of the cores."""
+RANK_BITS = 8
+SHARER_BITS = 2 * RANK_BITS
+"""See `disc.isa.sharers`."""
 POSITION_BITS = 24
 QUEUE_DEPTH = 8
 PAGE_BYTES = 4096
@@ -86,16 +89,21 @@ class Instruction:
 
     def encode(self, **values: int) -> int:
         """Fields that are not given are 0."""
-        word, offset = self.opcode, OPCODE_BITS
-        for name, bits in self.fields.items():
-            value = int(values.pop(name, 0))
-            if not 0 <= value < 1 << bits:
-                raise ValueError(f"{self.name}: {name} is {value}, outside 0..{(1 << bits) - 1}")
-            word |= value << offset
-            offset += bits
-        if values:
-            raise ValueError(f"{self.name} has no field {', '.join(values)}")
+        word, places = self.opcode, self._places
+        for name, value in values.items():
+            if name not in places:
+                raise ValueError(f"{self.name} has no field {name}")
+            offset, most = places[name]
+            if not 0 <= value <= most:
+                raise ValueError(f"{self.name}: {name} is {int(value)}, outside 0..{most}")
+            word |= int(value) << offset
         return word
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[int, int]]:
+        """Each field's lowest bit, and its largest value."""
+        offsets = accumulate(self.fields.values(), initial=OPCODE_BITS)
+        return {name: (next(offsets), (1 << bits) - 1) for name, bits in self.fields.items()}
 
     def decode(self, word: int) -> dict[str, int]:
         values = {}

@@ -21,8 +21,7 @@ class Members:
     count: int
     own: Value
     """This core's number among them."""
-    axes: int
-    """As a load's `sharers`."""
+    sharers: int
 
 
 @dataclass(frozen=True)

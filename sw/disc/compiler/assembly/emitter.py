@@ -175,7 +175,7 @@ class Emitter(Assembler):
             self.assign_share(count, whole.count, members.own * step + step)
             self.assign(count, count - lead)
             with self.unless_below(whole.count, members.count):
-                self.assign(sharers, members.axes)
+                self.assign(sharers, members.sharers)
             with self.unless_below(count, 1):
                 yield replace(whole, count=count, origin=whole.origin + lead, lead=lead, sharers=sharers)
 

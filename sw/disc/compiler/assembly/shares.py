@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from disc.compiler.assembly.assembler import Assembler, Value
 from disc.compiler.assembly.barriers import Members, Tokens
 from disc.isa import instructions as isa
+from disc.isa import sharers
 from disc.numbers.formats import ceil_div
 
 _WHOLE = 1 << isa.SHARE_BITS
@@ -21,23 +22,36 @@ Shares = tuple[Value, Sequence[Tokens]]
 
 @dataclass(frozen=True)
 class Grid:
-    """The cores that work on a task, as `clusters` of `members`. The others wait."""
+    """The cores that work on a task: a team's first ones, as `clusters` of `members`. The others wait.
+
+    One of the two counts is a power of two, and takes the low bits of a rank.
+    """
 
     clusters: int
     members: int = 1
-    member_axes: int = 0
-    """Those of `Config.axes` along which a cluster lies: the first ones, or the last."""
-    cluster_axes: int = 0
-    """The others, if all clusters work."""
+    multicast: bool = False
 
     @property
     def cores(self) -> int:
         return self.clusters * self.members
 
-    def includes(self, rank: int, cores: int) -> bool:
-        """Whether that one of a team of so many works."""
-        members_first = self.members == 1 or self.member_axes & 1
-        return (rank // self.members if members_first else rank % (cores // self.members)) < self.clusters
+    @property
+    def members_first(self) -> bool:
+        return self.members.bit_count() == 1
+
+    @property
+    def member_sharers(self) -> int:
+        """Of a load that all of a cluster's members make."""
+        return self._sharers(self.members, 1 if self.members_first else self.clusters)
+
+    @property
+    def cluster_sharers(self) -> int:
+        """Of a load that the same member of every cluster makes."""
+        return self._sharers(self.clusters, self.members if self.members_first else 1)
+
+    def _sharers(self, count: int, step: int) -> int:
+        axes = (1 << (count - 1).bit_length()) - 1
+        return sharers.encode(axes * step * self.multicast, self.cores)
 
 
 def own_shares(
@@ -69,15 +83,14 @@ def _placed(code: Assembler, cores: int, grid: Grid) -> Iterator[tuple[Value, Me
     """The number of the core's cluster, and its place there. A core that has none skips what is inside."""
     with code.variable() as low, code.variable() as high:
         code.assign_rank(low)
-        cluster, members = low, None
-        if grid.members > 1:
-            members_first = grid.member_axes & 1
-            size = grid.members if members_first else cores // grid.members
-            code.assign_share(high, low, ceil_div(_WHOLE, size))
-            code.assign(low, low - high * size)
-            cluster, own = (high, low) if members_first else (low, high)
-            members = Members(grid.members, own, grid.member_axes)
-        with code.unless_below(grid.clusters - 1, cluster if grid.cores < cores else 0):
+        with code.unless_below(grid.cores - 1, low if grid.cores < cores else 0):
+            cluster, members = low, None
+            if grid.members > 1:
+                size = grid.members if grid.members_first else grid.clusters
+                code.assign_share(high, low, _WHOLE // size)
+                code.assign(low, low - high * size)
+                cluster, own = (high, low) if grid.members_first else (low, high)
+                members = Members(grid.members, own, grid.member_sharers)
             yield cluster, members
 
 

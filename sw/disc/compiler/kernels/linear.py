@@ -329,7 +329,7 @@ class _Kernel:
         loads = [partial(self._load_weights, rows, columns, depth)]
         if columns.first or not self._tiling.operands_stay:
             load = partial(
-                code.load, rows=rows, columns=depth, sharers=cut.grid.cluster_axes * cut.shares_operands
+                code.load, rows=rows, columns=depth, sharers=cut.grid.cluster_sharers * cut.shares_operands
             )
             loads.append(partial(load, isa.LOAD_OPERANDS, self._layer.source))
             if carried:

@@ -68,7 +68,7 @@ def best_plan(team: Team, work: AttentionWork) -> Plan:
 
 @cache
 def _fastest(team: Team, work: AttentionWork) -> tuple[float, Plan]:
-    tiling = AttentionTiling(team.config.geometry, work.head_width, work.keys)
+    tiling = AttentionTiling(team.config.geometry, work.head_width, work.keys, work.mode == "masked")
     timed = ((_cycles(team, work, tiling, plan), plan) for plan in _plans(team, work, tiling))
     return min(timed, key=lambda each: each[0])
 

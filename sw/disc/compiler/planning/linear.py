@@ -56,7 +56,7 @@ class Cut:
     @property
     def shares_operands(self) -> bool:
         """Whether all clusters take the same rows, and read them together."""
-        return self.groups % self.grid.clusters == 0 and self.grid.cluster_axes != 0
+        return self.groups % self.grid.clusters == 0 and self.grid.multicast and self.grid.clusters > 1
 
     @property
     def copies_operands(self) -> bool:

@@ -1,6 +1,5 @@
 """The cores that run one program, and what transfers cost them."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -80,18 +79,16 @@ class Team:
 
     def grids(self, groups: int) -> Iterator[Grid]:
         """All cores first. Fewer may be faster, since each reads what its share needs."""
-        axes = self.config.axes[: -1 if self.paired else None]
-        every = 2 ** len(axes) - 1
-        sides = {1: 0}
-        for count in range(1, len(axes) + 1):
-            sides.setdefault(math.prod(axes[:count]), 2**count - 1)
-            sides.setdefault(math.prod(axes[-count:]), every ^ every >> count)
-        for members, mask in sides.items():
-            yield Grid(self.cores // members, members, mask, every ^ mask)
-        for members, mask in sides.items():
+        sides = [1 << bits for bits in range(self.cores.bit_length())] if self.config.axes else [1]
+        for members in sides:
+            yield Grid(self.cores // members, members, bool(self.config.axes))
+        for clusters in sides if self.config.axes else ():
+            if (members := self.cores // clusters).bit_count() > 1:
+                yield Grid(clusters, members, True)
+        for members in sides:
             for clusters in range(self.cores // members - 1, 0, -1):
                 if clusters <= _FEW_CLUSTERS or groups % clusters == 0 or clusters % groups == 0:
-                    yield Grid(clusters, members, mask)
+                    yield Grid(clusters, members, bool(self.config.axes))
 
     def moved(self, transfer: Instruction, rows: float, row_bytes: int, external: float = 1) -> Moved:
         """`external` is this core's share of the rows' bytes in external memory."""

@@ -66,7 +66,9 @@ class AttentionLayer:
 
     @property
     def tiling(self) -> AttentionTiling:
-        return AttentionTiling(self.config.geometry, self.value.width // self.heads, self.keys)
+        return AttentionTiling(
+            self.config.geometry, self.value.width // self.heads, self.keys, self.mode == "masked"
+        )
 
 
 class FullAttention:
