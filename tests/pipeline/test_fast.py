@@ -1,6 +1,6 @@
 """Method `fast`: its passes, its fitted forecasts and their cache; and method `random`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import diffusers
@@ -155,6 +155,24 @@ def test_the_figures_count_the_host_and_a_poor_fit_warns(model):
         assert stated[key] == figures[key]
 
 
+@dataclass
+class Trials:
+    """Each doubling of the passes gives `gain` decibels."""
+
+    count: int
+    at_eight: float
+    gain: float
+    flattery: float = 0
+    tried: int = 0
+
+    def with_passes(self, passes):
+        self.tried += 1
+        return Forecast([RUN] * passes, np.zeros(0), self.at_eight + self.gain * np.log2(passes / 8))
+
+    def on_other_pictures(self, forecast):
+        return replace(forecast, expected_psnr=forecast.expected_psnr - self.flattery)
+
+
 @pytest.mark.parametrize(
     ("count", "at_eight", "gain", "passes"),
     [
@@ -169,16 +187,14 @@ def test_the_figures_count_the_host_and_a_poor_fit_warns(model):
     ],
 )
 def test_the_default_takes_more_passes_if_it_must_and_fewer_if_it_can(count, at_eight, gain, passes):
-    class Trials:
-        """Each doubling of the passes gives `gain` decibels."""
+    trials = Trials(count, at_eight, gain)
+    assert len(fast.choose({}, trials).plan) == passes and trials.tried <= 4
 
-        def with_passes(self, passes):
-            tried.append(passes)
-            return Forecast([RUN] * passes, np.zeros(0), at_eight + gain * np.log2(passes / 8))
 
-    tried, Trials.count = [], count
-    chosen = fast.choose({}, Trials())
-    assert len(chosen.plan) == passes and len(tried) <= 4
+def test_passes_that_had_to_be_added_are_judged_on_other_pictures():
+    chosen = fast.choose({}, Trials(50, 24, 10, flattery=6))
+    assert len(chosen.plan) > 14
+    assert fast.LEAST_PSNR <= chosen.expected_psnr == pytest.approx(18 + 10 * np.log2(len(chosen.plan) / 8))
 
 
 def test_each_layers_error_gets_its_share_of_the_macs_at_the_same_mean_width():

@@ -66,7 +66,8 @@ def choose(values: Values, trials: Trials) -> Forecast:
             passes, forecast = fewer, cheaper
     while forecast.expected_psnr < LEAST_PSNR and passes < most:
         passes = min(math.ceil(_passes_for(LEAST_PSNR + 1, forecast)), most)
-        forecast = trials.with_passes(passes)
+        # Where forecasts are this hard, pictures stray, and the fit flatters itself on its own.
+        forecast = trials.on_other_pictures(trials.with_passes(passes))
     return forecast
 
 

@@ -20,7 +20,7 @@ class Forecast:
     weights: NDArray[np.float64]
     """A row for each step: for its own latent, and then for each pass's latent and output."""
     expected_psnr: float
-    """In decibels, against `float` with `dense`, as a mean over the fit's own pictures."""
+    """In decibels, against `float` with `dense`, as a mean over a few pictures."""
 
 
 class Trials(Protocol):
@@ -30,6 +30,10 @@ class Trials(Protocol):
 
     def with_passes(self, passes: int) -> Forecast:
         """The best that is found with so many running steps."""
+        ...
+
+    def on_other_pictures(self, forecast: Forecast) -> Forecast:
+        """With the PSNR that it reaches from noise that it was not fitted to."""
         ...
 
 

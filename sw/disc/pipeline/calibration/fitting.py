@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from disc import host
 from disc.families import Condition
@@ -31,7 +32,7 @@ from disc.pipeline.models.loading import Model
 from disc.quantisation import CALIBRATION_VERSION
 from disc.reference.backend import FloatBackend
 
-FIT_VERSION = 2
+FIT_VERSION = 3
 _VERSIONS = FIT_VERSION, ROUNDING_VERSION, CALIBRATION_VERSION
 SEED = 0xF17_F17_F17
 """Of the batch's noise, and far from any seed that a picture is likely to have."""
@@ -88,8 +89,8 @@ def forecast_for(model: Model, method: Method, course: Course, start: int = 0) -
 class _Fitting:
     """The `Trials` of one method. Nothing is drawn until one is asked for."""
 
-    def __init__(self, model: Model, method: Method, course: Course, start: int) -> None:
-        self._model, self._method, self._course, self._start = model, method, course, start
+    def __init__(self, model: Model, method: Method, course: Course, start: int, seed: int = SEED) -> None:
+        self._model, self._method, self._course, self._start, self._seed = model, method, course, start, seed
         self._timesteps, large = course.sampler.timesteps, is_large(model)
         self.count = len(self._timesteps) - start
         self._size = model.denoiser.reduced(course.size, (LARGE if large else SMALL)["grid"] ** 2)
@@ -98,7 +99,7 @@ class _Fitting:
         self._prefers_usual: bool | None = None
         self._branch_count = 2 if course.guidance > 1 else 1
         guidances = [each and float(each) for each in (course.guidance, course.embedded_guidance)]
-        self.identity = [SEED, self._pictures, course.sampler.identity, self._size, *guidances]
+        self.identity = [seed, self._pictures, course.sampler.identity, self._size, *guidances]
         """All that the dense trajectories depend on, besides the model."""
 
     def with_passes(self, passes: int) -> Forecast:
@@ -114,10 +115,15 @@ class _Fitting:
             return other if self._prefers_usual else placed
         return placed
 
-    def with_plan(self, plan: Sequence[Step]) -> Forecast:
+    def on_other_pictures(self, forecast: Forecast) -> Forecast:
+        other = _Fitting(self._model, self._method, self._course, self._start, self._seed + 1)
+        return other.with_plan(forecast.plan, forecast.weights)
+
+    def with_plan(self, plan: Sequence[Step], fitted: NDArray[np.float64] | None = None) -> Forecast:
+        """Weights that are `fitted` already are only measured."""
         latents, outputs = self._dense
         passes = [step for step in plan if not step.forecast]
-        weights = np.zeros((len(plan), 1 + 2 * len(passes)))
+        weights = np.zeros((len(plan), 1 + 2 * len(passes))) if fitted is None else fitted
         histories = [History() for _ in range(self._pictures)]
         sampler = self._begun()
         for output in outputs[: self._start]:
@@ -133,10 +139,11 @@ class _Fitting:
                     for (history, latent), output in zip(now, self._guided(branches, sampler), strict=True):
                         history.add(latent, output)
                     bar.update()
-                terms = [history.terms(latent) for history, latent in now]
-                used = [0, *range(1, len(terms[0]))[-2 * _MOST_PASSES :]]
-                chosen = np.array([[own[at] for at in used] for own in terms])
-                row[used] = steering_weights(sampler, chosen, outputs[index], latents[index + 1])
+                if fitted is None:
+                    terms = [history.terms(latent) for history, latent in now]
+                    used = [0, *range(1, len(terms[0]))[-2 * _MOST_PASSES :]]
+                    chosen = np.array([[own[at] for at in used] for own in terms])
+                    row[used] = steering_weights(sampler, chosen, outputs[index], latents[index + 1])
                 sampler.advance(np.stack([history.output(latent, row) for history, latent in now]))
         return Forecast(plan, weights, self._psnr(sampler.model_input, latents[-1]))
 
@@ -168,7 +175,7 @@ class _Fitting:
 
     def _begun(self) -> Sampler:
         sampler = self._course.sampler.fork()
-        sampler.begin(SEED, (self._pictures, self._model.denoiser.in_channels, *self._size))
+        sampler.begin(self._seed, (self._pictures, self._model.denoiser.in_channels, *self._size))
         return sampler
 
     def _branches(self, graph: Graph, plan: Sequence[Step]) -> Branches:
