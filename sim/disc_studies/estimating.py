@@ -10,8 +10,8 @@ from disc.errors import UserError
 from disc.families.builder import TEXT
 from disc.host.notices import warn
 from disc.methods import METHODS, Method, fast, load_method
-from disc.methods.forecasting import running, running_steps
-from disc.operators import SAR_MODES, Linear, limits
+from disc.methods.forecasting import running_steps
+from disc.operators import SAR_MODES, Linear
 from disc.pipeline.drawing.backends import Backends
 from disc.pipeline.drawing.pictures import Picture, Request
 from disc.pipeline.drawing.tally import Tally
@@ -202,13 +202,11 @@ def _workload(model: Model, request: Request, is_shape: bool) -> tuple[Workload,
         raise UserError(f"the device cannot run method {method.name}; estimate ctr with --tokens-reused")
     if is_shape and model.text_encoder:
         request = replace(request, prompt="")
-    # As `dense`, since this machine need not have room for the method's masks and caches.
-    picture = Picture(model, replace(request, method=load_method("dense")))
+    picture = Picture(model, request, drawn=False)
     graph, plan = method.transform(model.denoiser.graph), method.plan(len(picture.timesteps))
     tokens = model.denoiser.tokens(*picture.size)
     branches = [model.denoiser.inputs(condition, *picture.size) for condition in picture.conditions]
-    limits.check_sizes(graph, tokens, branches[0], running(plan), memory=0)
-    described = describe_picture(picture) | {"method": method.name, "settings": method.resolved(len(plan))}
+    described = describe_picture(picture)
     if is_shape:
         text = None if request.prompt_embeds else picture.conditions[0].text
         described |= {"label": None, "prompt": None, "text_tokens": None if text is None else len(text)}

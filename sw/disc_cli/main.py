@@ -33,6 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Sequence[str] | None) -> int:
     from disc.errors import DeviceError, UserError
+    from disc.host.garbage import uncollected
     from disc_cli.options import parse
     from disc_cli.outputs import Files
 
@@ -40,7 +41,9 @@ def _run(arguments: Sequence[str] | None) -> int:
         options = parse(arguments)
         with _own_warnings_only():
             files = Files(options)
-            return import_module(f"disc_cli.commands.{options.command}").run(options, files)
+            with uncollected():
+                command = import_module(f"disc_cli.commands.{options.command}")
+            return command.run(options, files)
     except UserError as error:
         return _report(error, MISTAKE)
     except DeviceError as error:

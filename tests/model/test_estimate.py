@@ -199,3 +199,9 @@ def test_built_in_shapes_do_the_work_of_their_models(figures, name, tokens, text
     block = tokens * width * ((14 if text else 12) * width + 2 * (tokens + text))
     assert found["macs_dense"] == pytest.approx(28 * block, rel=0.005)
     assert found["cycles_by_cause"]["useful"] * 256 == pytest.approx(found["macs_dense"], rel=0.005)
+
+
+def test_an_estimate_needs_no_room_for_the_picture(figures, monkeypatch):
+    monkeypatch.setitem(SHAPES, "flux-dev", SHAPES["flux-dev"] | {"num_layers": 1, "num_single_layers": 0})
+    monkeypatch.setattr("disc.host.available_memory", lambda: 10**8)
+    assert figures("estimate --model flux-dev --steps 1 --config paper")["cycles"] > 0

@@ -55,6 +55,13 @@ def check_sizes(
     )
 
 
+def check_room(graph: Graph, tokens: int) -> None:
+    """A part of `check_sizes` that needs no inputs, which take long to make at such sizes."""
+    widths = work.widths(graph)
+    widest = max(widths[operator.name] for operator in graph.body)
+    host.check_memory(_LIVE_TENSORS * 4 * tokens * widest, f"{tokens:,} tokens")
+
+
 def check_tokens(count: int) -> None:
     if not 1 <= count <= formats.MAX_TOKENS:
         raise UserError(

@@ -44,8 +44,13 @@ class Request:
 class Picture:
     """A request that the model can serve. Any refusal comes from the constructor, before the long work."""
 
-    def __init__(self, model: Model, request: Request, conditions: Sequence[Condition] = ()) -> None:
-        """`conditions` are those of a picture of the same subject, and spare the text encoder."""
+    def __init__(
+        self, model: Model, request: Request, conditions: Sequence[Condition] = (), *, drawn: bool = True
+    ) -> None:
+        """`conditions` are those of a picture of the same subject, and spare the text encoder.
+
+        This machine needs room for it only if it will be `drawn`.
+        """
         self.model, self.request = model, request
         denoiser, demo = model.denoiser, model.demo
         self.prompt = demo.prompt if request.prompt is None and demo else request.prompt
@@ -65,8 +70,11 @@ class Picture:
         ]
         """The subject, and with guidance the null condition."""
         graph = request.method.transform(denoiser.graph)
+        if drawn:
+            limits.check_room(graph, tokens)
         for condition in self.conditions:
-            limits.check_sizes(graph, tokens, denoiser.inputs(condition, *self.size), steps)
+            inputs = denoiser.inputs(condition, *self.size)
+            limits.check_sizes(graph, tokens, inputs, steps, memory=None if drawn else 0)
         self.model = suited(model, self.conditions)
 
     @cached_property
