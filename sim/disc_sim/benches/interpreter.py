@@ -89,6 +89,8 @@ class Interpreter:
         values = {
             name: self.registers[fields[name]] % 2**bits for name, bits in isa.REGISTER_FIELDS[unit].items()
         }
+        if "sharers" in values and not self.geometry.multicore:
+            values["sharers"] = 0
         reads, writes = (
             [use for use in uses if use.applies(fields)] for uses in (instruction.reads, instruction.writes)
         )
