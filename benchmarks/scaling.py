@@ -25,12 +25,15 @@ from disc.device import DeviceOptions
 from disc.device.program_file import write_program
 from disc.host.notices import DiscWarning
 from disc.methods import load_method
+from disc.operators.work import Work
 from disc.pipeline.calibration.trajectories import calibration
 from disc.pipeline.compiling import compile_picture
 from disc.pipeline.drawing.backends import Backends
 from disc.pipeline.drawing.pictures import Picture, Request
 from disc.pipeline.models.loading import load_model
+from disc_sim.physical.inventory import rams
 from disc_studies import estimate
+from disc_studies.slowdown import workload_of
 
 TIMING_NOISE = 1.25
 TEXT_CHANNELS = 64
@@ -39,8 +42,8 @@ TEXT_CHANNELS = 64
 @dataclass(frozen=True)
 class Size:
     width: int = 16
-    blocks: int = 2
-    steps: int = 3
+    blocks: int = 6
+    steps: int = 6
     frames: int = 2
     cores: int = 2
 
@@ -52,7 +55,7 @@ class Size:
 
     @property
     def options(self) -> dict:
-        return {"height": 16, "width": self.width, "steps": self.steps, "frames": self.frames, "guidance": 1}
+        return {"height": 32, "width": self.width, "steps": self.steps, "frames": self.frames, "guidance": 1}
 
 
 USUAL = Size()
@@ -72,13 +75,9 @@ def save_models(folder: Path) -> None:
         FlowMatchEulerDiscreteScheduler().save_pretrained(folder / str(size.blocks) / "scheduler")
 
 
-def estimating(picture: Picture, size: Size) -> int:
-    """Returns the dense MACs."""
+def estimating(picture: Picture, size: Size) -> None:
     shares = {"tokens_reused": 0.5, "attention_sparsity": 0.5, "prompt_embeds": picture.request.prompt_embeds}
-    found = estimate(
-        picture.model.name, method="disc", config=Config(cores=size.cores), **shares, **size.options
-    )
-    return found.figures["macs_dense"]
+    estimate(picture.model.name, method="disc", config=Config(cores=size.cores), **shares, **size.options)
 
 
 def compiling(picture: Picture, size: Size) -> None:
@@ -106,7 +105,9 @@ def _measured(tool: _Tool, size: Size, folder: Path, traced: bool) -> float:
 
 
 def _work(size: Size, folder: Path) -> float:
-    return estimating(size.picture(folder), size) * size.cores
+    picture = size.picture(folder)
+    job = workload_of(picture, picture.conditions)
+    return Work(job.graph, job.tokens, job.branches[0]).dense * size.steps * size.cores
 
 
 def apart(function: Callable[..., float], *arguments: object) -> float:
@@ -126,6 +127,7 @@ def costs(size: Size, folder: Path) -> dict[str, float]:
 def main() -> bool:
     options = reporting.parser(__doc__).parse_args()
     warnings.simplefilter("ignore", DiscWarning)  # the method loses on so small a model
+    rams(Config(cores=USUAL.cores))  # a fixed cost of `estimate`, which would hide its growth
     with TemporaryDirectory() as name:
         save_models(folder := Path(name))
         usual = costs(USUAL, folder)
