@@ -133,6 +133,9 @@ def assert_equal_passes(
         for count in ("tokens_computed", "pairs_kept", "saturations"):
             assert getattr(have, count) == getattr(want, count), count
         assert sum(cycles_by_cause(have.counters, config.multipliers).values()) == have.counters["cycles"]
+        # Each core counts a shared read by the program, and the ports by what they carry.
+        by_tensor = sum(size for profile in have.profiles for size in profile.traffic.values())
+        assert by_tensor == have.counters["read_bytes"] + have.counters["written_bytes"] or not have.profiles
         assert have.widths.items() <= want.widths.items()
         assert have.widths == want.widths or not forced
     return got

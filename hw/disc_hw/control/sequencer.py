@@ -207,8 +207,8 @@ class Sequencer(wiring.Component):
         self, m: Module, reader: Any, read: Signal, writer: Any, write: Signal, result: Signal
     ) -> list[Any]:
         """The values of the three registers that `reader` names, from the cycle after `read`."""
-        values = []
-        for name, bits in (("a", isa.ADDRESS_BITS), ("b", isa.ADDRESS_BITS), ("result", isa.HELD_ROW_BITS)):
+        values, third = [], isa.SHARER_BITS if self._geometry.multicore else isa.HELD_ROW_BITS
+        for name, bits in (("a", isa.ADDRESS_BITS), ("b", isa.ADDRESS_BITS), ("result", third)):
             m.submodules[f"registers_{name}"] = ram = Ram(bits, isa.REGISTERS)
             m.d.comb += [
                 ram.read.enable.eq(read),

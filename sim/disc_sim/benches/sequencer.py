@@ -148,7 +148,7 @@ async def _start(dut: Any, seed: int) -> _Bench:
 
 @cocotb.test()
 async def computes(dut: Any) -> None:
-    """Each result shows as the address of a command."""
+    """Each result shows in the registers' fields of two commands."""
     bench = await _start(dut, 1)
     choose, program = bench.random, _preamble()
 
@@ -168,7 +168,8 @@ async def computes(dut: Any) -> None:
         instruction = choose.choice([isa.COMPUTE, isa.COMPUTE, isa.LIMIT, isa.COUNT])
         program += [instruction.encode(a=a, b=b, result=result, factor=number(), constant=number())]
         program += [isa.BRANCH.encode(a=result, b=b, constant=len(program) + 2)] * choose.randrange(2)
-        program += [bench.queued(isa.LIST, address=result)]
+        program += [bench.queued(isa.LIST, address=result, held_row=result)]
+        program += [bench.queued(isa.LOAD_SOURCE, sharers=result)]
     await bench.run([*program, isa.HALT.encode()])
 
 

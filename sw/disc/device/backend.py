@@ -67,15 +67,17 @@ class RtlBackend:
         device = open_device("board" if self._options.port else "rtl", self._config, size, self._options)
         try:
             members = zip(compiled, offsets, inputs, observers, strict=False)
-            return _DeviceGroup(device, [_Member(quantised, device, *each) for each in members])
+            return _DeviceGroup(device, self._config, [_Member(quantised, device, *each) for each in members])
         except BaseException:
             device.close()
             raise
 
 
 class _DeviceGroup:
-    def __init__(self, device: Device, members: list["_Member"]) -> None:
+    def __init__(self, device: Device, config: Config, members: list["_Member"]) -> None:
         self._device, self._members = device, members
+        paired = members[0].compiled.paired
+        self._teams = np.array([paired and config.team_and_rank(core)[0] for core in range(config.cores)])
         self._set_up = members[0].compiled.setup is None
 
     def forward(self, turns: Sequence[Turn], step: Step) -> list[Pass]:
@@ -88,8 +90,8 @@ class _DeviceGroup:
                 total.update(own)
             if isinstance(self._device, Probed) and (counts := self._device.instruction_counts()):
                 for team, compiled in enumerate(member.compiled for member in members):
-                    cores = range(team * compiled.cores, (team + 1) * compiled.cores)
-                    profiles[team][Layers(compiled.code[job]).counted(counts, cores)] = 1
+                    own = np.flatnonzero(self._teams == team)
+                    profiles[team][Layers(compiled.code[job]).counted(counts, own)] = 1
 
         for member, turn in zip(members, turns, strict=True):
             member.prepare(*turn, step)

@@ -38,9 +38,9 @@ class Layers:
         on_bus = counters["read_bytes"] + counters["written_bytes"]
         return self._profile(counters, moved, on_bus - self.summed(list(moved), list(moved.values())))
 
-    def counted(self, counts: InstructionCounts, cores: range) -> Profile:
+    def counted(self, counts: InstructionCounts, cores: NDArray[np.intp]) -> Profile:
         """What those cores did in a job of this program."""
-        own = (cores.start <= counts.cores) & (counts.cores < cores.stop)
+        own = np.isin(counts.cores, cores)
         positions, amounts = counts.positions[own], {name: each[own] for name, each in counts.amounts.items()}
         counters = {name: self.summed(positions, each) for name, each in amounts.items()}
         sizes = np.bincount(positions, np.sum([amounts[f"{kind.name.lower()}_bytes"] for kind in Traffic], 0))
