@@ -75,10 +75,12 @@ def test_more_of_paper_is_not_slower(monkeypatch, name, guidance, bandwidth, les
 
 
 @pytest.mark.slow
-def test_a_prime_number_of_cores_shares_reads_as_well_as_any(monkeypatch):
+@pytest.mark.parametrize(("more", "guidance"), [(37, 1), (38, 4)])
+def test_a_large_prime_factor_of_the_cores_shares_reads_as_well_as_any(monkeypatch, more, guidance):
     monkeypatch.setitem(SHAPES, "dit-xl-256", SHAPES["dit-xl-256"] | {"num_layers": 1})
-    even, prime = (
-        cycles(replace(PRESETS["disc-chip"], cores=cores), 512, "dit-xl-256", "dense", {"steps": 1})
-        for cores in (36, 37)
+    options = {"steps": 1, "guidance": guidance}
+    before, after = (
+        cycles(replace(PRESETS["disc-chip"], cores=cores), 512, "dit-xl-256", "dense", options)
+        for cores in (36, more)
     )
-    assert prime <= 1.02 * even
+    assert after <= 1.02 * before
