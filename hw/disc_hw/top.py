@@ -7,7 +7,7 @@ from amaranth import Cat, Const, Module, Mux, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from disc.config import Config
+from disc.config import RESTING, Config
 from disc.isa.instructions import RANK_BITS
 from disc.isa.registers import ACTIVITY
 from disc_hw.axi import axi4_lite_signature, axi4_signature, channels, master_names
@@ -75,26 +75,32 @@ class Top(wiring.Component):
             m.d.comb += [getattr(target, name).eq(getattr(source, name)) for name in names]
 
         definition, jobs = Core(config), registers.jobs
-        cores: list[Any] = [Copy("disc_core", definition, supervisor.reset) for _ in range(config.cores)]
-        paired, seconds = jobs[0].window.paired if config.can_pair else Const(0), []
-        for index, core in enumerate(cores):
-            team, rank = config.team_and_rank(index) if config.can_pair else (0, index)
-            seconds.append(second := paired if team else Const(0))
+        paired, cores, teams = jobs[0].window.paired if config.can_pair else Const(0), [], []
+        for index in range(config.cores):
+            if_paired, rank = config.team_and_rank(index) if config.can_pair else (0, index)
+            teams.append(team := (Const(0), paired, paired * RESTING)[if_paired])
+            rests = if_paired == RESTING
+            core: Any = Copy(
+                "disc_core", definition, supervisor.reset | paired if rests else supervisor.reset
+            )
+            cores.append(core)
             m.submodules[f"core_{index}"] = core
             m.d.comb += [
-                core.program.eq(Mux(second, jobs[-1].program, jobs[0].program)),
-                core.window.eq(Mux(second, jobs[-1].window, jobs[0].window)),
+                core.program.eq(Mux(team, jobs[-1].program, jobs[0].program)),
+                core.window.eq(Mux(team, jobs[-1].window, jobs[0].window)),
                 core.rank.eq(Mux(paired, rank, index)),
                 core.halt.eq(supervisor.halt),
                 supervisor.reports[index].eq(core.report),
             ]
+            if rests:
+                m.d.comb += supervisor.reports[index].ended.eq(core.report.ended | paired)
         m.d.comb += [self.irq.eq(registers.irq & ~ResetSignal()), self.activity.eq(cores[0].activity)]
 
         external = self._share_scratchpad(m, cores)
         buses = self._share_reads(m, cores, external, paired, supervisor.halt) if config.axes else external
         self._share_ports(m, buses)
         for team, events in enumerate(registers.events):
-            members = [second == team for second in seconds]
+            members = [own == team for own in teams]
             self._count(m, events, list(zip(cores, external, buses, strict=True)), members)
             if config.cores > 1:
                 self._release(m, cores, members)

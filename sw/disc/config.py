@@ -17,6 +17,8 @@ from disc.numbers.formats import GROUP, round_up
 
 CONFIG_VERSION = 1
 KIB = 1024
+RESTING = 2
+"""The team of a core that is in neither of the two."""
 
 _POWERS_OF_TWO = {
     "lanes": (2, 256),
@@ -153,7 +155,15 @@ class Config:
     @property
     def can_pair(self) -> bool:
         """Whether the cores can form two teams, which run a program each."""
-        return self.cores % 2 == 0
+        return self.cores > 1
+
+    @property
+    def while_paired(self) -> "Config":
+        """Without the last of an odd count of cores, which rests."""
+        cores = self.cores // 2 * 2
+        if cores == self.cores:
+            return self
+        return replace(self, cores=cores, ports=min(self.port_count, cores), scratchpad=self.scratchpad_bytes)
 
     @property
     def axes(self) -> int:
@@ -162,6 +172,8 @@ class Config:
 
     def team_and_rank(self, core: int) -> tuple[int, int]:
         """If the cores are paired. Teams alternate where that leaves each the same share of the axes."""
+        if core == self.while_paired.cores:
+            return RESTING, 0
         return (core % 2, core // 2) if self.multicast else divmod(core, self.cores // 2)
 
     @property

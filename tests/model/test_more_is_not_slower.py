@@ -75,7 +75,7 @@ def test_more_of_paper_is_not_slower(monkeypatch, name, guidance, bandwidth, les
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("more", "guidance"), [(37, 1), (38, 4)])
+@pytest.mark.parametrize(("more", "guidance"), [(37, 1), (37, 4), (38, 4)])
 def test_a_large_prime_factor_of_the_cores_shares_reads_as_well_as_any(monkeypatch, more, guidance):
     monkeypatch.setitem(SHAPES, "dit-xl-256", SHAPES["dit-xl-256"] | {"num_layers": 1})
     options = {"steps": 1, "guidance": guidance}

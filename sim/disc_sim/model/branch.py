@@ -62,7 +62,8 @@ class BranchModel:
         extrapolating: bool = True,
         paired: bool = False,
     ) -> None:
-        self._config, self._memory, self._extrapolating = config, memory or DeviceOptions(), extrapolating
+        self._config = config.while_paired if paired else config
+        self._memory, self._extrapolating = memory or DeviceOptions(), extrapolating
         for option in ("stall_seed", "waveform", "timeline"):
             if getattr(self._memory, option) is not None:
                 raise UserError(f"the cycle model has no {option}; leave it out, or use the rtl backend")
@@ -179,9 +180,9 @@ def would_pair(
     return config.can_pair and pairing_pays(without_values(graph), config, tokens, inputs, dram)
 
 
-def in_one_job(passes: Sequence[Pass]) -> list[Pass]:
+def in_one_job(passes: Sequence[Pass], config: Config) -> list[Pass]:
     """The modelled passes of a group, with the counters that they would have side by side."""
-    shared = side_by_side([done.counters for done in passes])
+    shared = side_by_side([done.counters for done in passes], config.cores)
     return [replace(done, counters=counters) for done, counters in zip(passes, shared, strict=True)]
 
 

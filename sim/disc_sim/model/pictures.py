@@ -85,7 +85,7 @@ def tally(
                 model.timed(step, _pass(model, graph, step, sparsity, static_pairs), index == 0, sparsity)
                 for model in models
             ]
-            for model, done in zip(models, in_one_job(passes), strict=True):
+            for model, done in zip(models, in_one_job(passes, config), strict=True):
                 total.add(model.work, tokens, step, done, index)
     return total
 

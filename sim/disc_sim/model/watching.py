@@ -53,17 +53,17 @@ class ModelledBackend:
             branches.append(
                 ModelledBranch(self._host.open(tokens, own, steps, watcher), model, self._watching)
             )
-        return _ModelledGroup(branches)
+        return _ModelledGroup(branches, self._config)
 
 
 @dataclass(frozen=True)
 class _ModelledGroup:
     branches: Sequence[Branch]
+    config: Config
 
     def forward(self, turns: Sequence[Turn], step: Step) -> list[Pass]:
-        return in_one_job(
-            [branch.forward(*turn, step) for branch, turn in zip(self.branches, turns, strict=True)]
-        )
+        passes = [branch.forward(*turn, step) for branch, turn in zip(self.branches, turns, strict=True)]
+        return in_one_job(passes, self.config)
 
     def close(self) -> None:
         for branch in self.branches:

@@ -18,8 +18,8 @@ _LEAST_SAVING = 0.01  # of taking turns, since the estimates leave out some wait
 def pairing_pays(
     quantised: QuantisedGraph, config: Config, tokens: int, inputs: Mapping[str, Sized], dram: Dram
 ) -> bool:
-    """Half of the cores divide the work better, but half of the scratchpad may cost more traffic."""
-    if not config.can_pair or not dram.bandwidth:
+    """Half of the cores divide the work better, but have half of the scratchpad, and an odd core rests."""
+    if not config.can_pair or not (dram.bandwidth or config.cores % 2):
         return config.can_pair
     row_counts = work.row_counts(quantised.graph, tokens, inputs)
 

@@ -86,7 +86,8 @@ class _DeviceGroup:
 
         def run(job: Step | None) -> None:
             jobs = {member.driver: member.compiled.places[job] for member in members}
-            for total, own in zip(counters, side_by_side(members[0].driver.run_together(jobs)), strict=True):
+            shares = side_by_side(members[0].driver.run_together(jobs), len(self._teams))
+            for total, own in zip(counters, shares, strict=True):
                 total.update(own)
             if isinstance(self._device, Probed) and (counts := self._device.instruction_counts()):
                 for team, compiled in enumerate(member.compiled for member in members):

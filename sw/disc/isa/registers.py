@@ -98,7 +98,7 @@ PATIENCE = Register(
 TEAMS = Register(
     "teams",
     0x3C,
-    "With an even number of cores. Bit 0: each half runs its own program. "
+    "With several cores. Bit 0: each half runs its own program, and the last of an odd count rests. "
     "Bit 1: base, program, window and the counters are the second half's.",
     writable=True,
 )
@@ -140,11 +140,11 @@ REGISTER_MAP = (
 )
 
 
-def side_by_side(teams: Sequence[Mapping[str, int]]) -> list[dict[str, int]]:
-    """The counters of teams that ran in one job, whose cycles they share so that sums are right."""
+def side_by_side(teams: Sequence[Mapping[str, int]], cores: int) -> list[dict[str, int]]:
+    """The counters of teams that ran in one job. They share its cycles on all `cores`, so sums are right."""
     cycles, shared = max(each["cycles"] for each in teams), []
     for index, each in enumerate(teams):
-        idle = (cycles - each["cycles"]) * each["core_cycles"] // each["cycles"]
+        idle = (cycles * cores + index) // len(teams) - each["core_cycles"]
         longer = {name: each[name] + idle for name in ("core_cycles", "control_waits", "sync_waits")}
         shared.append({**each, **longer, "cycles": (cycles + index) // len(teams)})
     return shared
