@@ -1,5 +1,7 @@
 """The `disc` command. All else is imported inside `main`, where Ctrl-C is caught, and only when needed."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -43,6 +45,9 @@ def _run(arguments: Sequence[str] | None) -> int:
             files = Files(options)
             with uncollected():
                 command = import_module(f"disc_cli.commands.{options.command}")
+                if arguments is None:  # the process is ours
+                    gc.freeze()  # or each collection, and the exit, would search the libraries for seconds
+                    atexit.register(gc.freeze)
             return command.run(options, files)
     except UserError as error:
         return _report(error, MISTAKE)
