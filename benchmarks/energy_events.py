@@ -3,10 +3,8 @@
 The RAMs are replaced by ones that also count their accesses. Products are the device's own counters'.
 """
 
-import re
 from collections import Counter
 from contextlib import chdir
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
 
@@ -18,31 +16,16 @@ from disc.device import DeviceOptions
 from disc.device.backend import RtlBackend
 from disc.golden.backend import GoldenBackend
 from disc.isa.buffers import PLANES
+from disc_sim.accesses import take_accessed_bits, with_counting_rams
 from disc_sim.design import cached_verilog
 from disc_sim.model import ModelledBackend
 from disc_sim.physical.inventory import kind_of
 
 _CONTROL = {"sequencer", "registers", "dma"}  # their queues and counters, which the model leaves out
-_LOG = "accesses.txt"
-_ACCESSES = {"disc_ram.v": "{63'b0, read_enable} + write_enable", "disc_ram_single_port.v": "enable"}
-_COUNTING = """\
-  reg [63:0] accesses = 0;
-  integer log;
-  always @(posedge clk) accesses <= accesses + ACCESSES;
-  final begin
-    log = $fopen("LOG", "a");
-    $fdisplay(log, "%m %0d", accesses * WIDTH);
-    $fclose(log);
-  end
-endmodule"""
 
 
 def counting_verilog(config: Config) -> dict[str, str]:
-    design = cached_verilog(config)
-    for name in design.keys() & _ACCESSES:
-        counting = _COUNTING.replace("ACCESSES", _ACCESSES[name]).replace("LOG", _LOG)
-        design[name] = design[name].replace("endmodule", counting)
-    return design
+    return with_counting_rams(cached_verilog(config))
 
 
 def main() -> None:
@@ -63,9 +46,9 @@ def main() -> None:
         with mock.patch("disc_sim.device.cached_verilog", counting_verilog):
             for done in block.run(RtlBackend(quantised, config, memory), steps, patches):
                 counted["products"] += (done.counters["useful"] + done.counters["padding"]) // PLANES
-        for path, bits in re.findall(r"(\S+) (\d+)", Path(_LOG).read_text()):
+        for path, bits in take_accessed_bits().items():
             kind = "control" if _CONTROL & set(path.split(".")) else kind_of(path.split("."))
-            counted[f"{kind}_bytes"] += int(bits) // 8
+            counted[f"{kind}_bytes"] += bits // 8
     model = ModelledBackend(GoldenBackend(quantised), block.graph, config, memory, watching=True)
     for done in block.run(model, steps, patches):
         modelled.update(done.counters)

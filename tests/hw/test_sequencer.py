@@ -11,6 +11,7 @@ from disc_sim.benches.runner import run_bench
     "config",
     [
         pytest.param(replace(PRESETS["tiny"], cores=2), id="tiny, in a team"),
+        pytest.param(PRESETS["tiny"], id="tiny", marks=pytest.mark.slow),
         pytest.param(PRESETS["fpga"], id="fpga", marks=pytest.mark.slow),
     ],
 )

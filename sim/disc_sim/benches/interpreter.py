@@ -22,8 +22,14 @@ class Job:
     sources: dict[Buffer, "Job | None"]
     writes: list[Buffer]
     after: list["Job"]
+    used: set[tuple[Buffer, int]] = field(default_factory=set)
+    """The parts that it reads or writes. It writes the `changed` ones."""
+    changed: set[tuple[Buffer, int]] = field(default_factory=set)
     parts: Any = None
     done: bool = False
+
+    def clashes(self, other: "Job") -> bool:
+        return bool(self.changed & other.used or self.used & other.changed)
 
     @property
     def count(self) -> int:
@@ -113,6 +119,8 @@ class Interpreter:
                 self.writers[use.buffer].append(job)
                 self.since_renewal[use.buffer] = []
             self.changers[use.buffer].append(job)
+        job.changed = self._parts(writes, 0)
+        job.used = job.changed | self._parts(reads, fields.get("age", 0))
         for use in newest:
             self.since_renewal[use.buffer].append(job)
         for use in reads:
@@ -121,3 +129,11 @@ class Interpreter:
         if instruction.unit is Unit.VECTOR:
             self.count = job.count
         return job
+
+    def _parts(self, uses: list[isa.Use], age: int) -> set[tuple[Buffer, int]]:
+        found = set()
+        for use in uses:
+            count = self.geometry.shape(use.buffer).parts
+            chosen = len(self.writers[use.buffer]) - age * (use.buffer is Buffer.BANKS)
+            found |= {(use.buffer, part % count) for part in (range(count) if use.whole else [chosen])}
+        return found

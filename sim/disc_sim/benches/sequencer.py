@@ -42,7 +42,7 @@ class _Bench:
         for unit in Unit:
             cocotb.start_soon(self._act_as(unit))
 
-    async def begin(self, program: list[int]) -> None:
+    async def begin(self, program: list[int]) -> list[Job]:
         address = self.random.randrange(2**30) * INSTRUCTION_BYTES
         self._memory = {address + INSTRUCTION_BYTES * index: word for index, word in enumerate(program)}
         jobs, fault, position = self._interpreter.run(program)
@@ -53,6 +53,7 @@ class _Bench:
         self._dut.program.value, self._dut.start.value = address, 1
         await RisingEdge(self._dut.clk)
         self._dut.start.value = 0
+        return jobs
 
     async def end(self) -> Fault:
         """Wait until the sequencer is idle, with no job left running."""
@@ -117,6 +118,7 @@ class _Bench:
         assert all(other.done for other in job.after), (
             f"{job.instruction.name} passed one that it must follow"
         )
+        assert not any(job.clashes(other) for jobs in self.running.values() for other in jobs)
         job.parts = command.part
         self._check_sources(job)
         for buffer in job.writes:
@@ -191,6 +193,31 @@ async def keeps_program_order(dut: Any) -> None:
             program += [bench.queued(bench.random.choice(isa.instructions_of(geometry, unit)))]
         program += [isa.COMPUTE.encode(result=2, b=2, constant=1), isa.BRANCH.encode(a=2, b=3, constant=top)]
         await bench.run([*program, isa.HALT.encode()])
+
+
+@cocotb.test()
+async def holds_back_only_what_clashes(dut: Any) -> None:
+    """While one unit finishes nothing. The jobs take every entry of the queues in turn."""
+    bench, geometry = await _start(dut, 7), parameters()["config"].geometry
+    await bench.run([*_preamble(), isa.HALT.encode()])
+    for stopped in [*Unit] * 60:
+        bench.paces = {unit: float(unit is not stopped) for unit in Unit}
+        units = bench.random.sample([*Unit] * QUEUE_DEPTH, bench.random.randint(2, 16))
+        body = [bench.queued(bench.random.choice(isa.instructions_of(geometry, unit))) for unit in units]
+        free, unfinished, blocked = [], [], set()
+        for unit, job in zip(units, await bench.begin([*body, isa.HALT.encode()]), strict=True):
+            if any(map(job.clashes, unfinished)):
+                blocked.add(unit)
+            free += [job] * (unit not in blocked)
+            unfinished += [job] * (unit in blocked or unit is stopped)
+        for _ in range(100):
+            await ClockCycles(dut.clk, 10)
+            if not (waiting := [job.instruction.name for job in free if job.parts is None]):
+                break
+        assert not waiting, f"{waiting} wait without a reason"
+        await ClockCycles(dut.clk, 10)
+        bench.paces[stopped] = 1
+        await bench.finish()
 
 
 async def _check_stall(
