@@ -69,7 +69,7 @@ def _baselines(scene: Picture) -> list[Candidate]:
     print(*notices, sep="\n")
     order = 5 - baselines.unipc_order(scene)
     series, other = f"{baselines.UNIPC} of order {order}", baselines.unipc(scene.model.scheduler, order)
-    counts = baselines.step_counts(scene)
+    counts = baselines.step_counts(scene, other)
     return candidates + [baselines.fewer_steps(series, other, steps, TARGET) for steps in counts]
 
 

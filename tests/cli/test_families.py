@@ -77,6 +77,11 @@ def test_a_report_and_a_search(figures, family, monkeypatch):
     assert tuned["settings"]["fast.passes"] == 1 and tuned["cycles"] < tuned["dense_cycles"]
 
 
+def test_a_schedule_without_finite_timesteps_is_refused(disc):
+    done = disc(f"generate {scene('qwen-image')} --steps 1 --backend float")
+    assert done.status == 2 and "cannot take 1 steps" in done.err
+
+
 def test_a_program_of_flux_holds_its_guidance_and_is_listed(disc):
     line = f"compile {scene('flux-dev')} --steps 1 --config tiny"
     done = disc(f"{line} -o a.disc --listing")

@@ -1,14 +1,17 @@
 """What a user could do instead of a method. Baselines run in floats, which spares them the device's noise."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from diffusers.schedulers.scheduling_dpmsolver_multistep import DPMSolverMultistepScheduler
 from diffusers.schedulers.scheduling_unipc_multistep import UniPCMultistepScheduler
 
+from disc.errors import UserError
 from disc.methods import load_method, random_reuse
 from disc.pipeline.drawing.pictures import Picture
+from disc.pipeline.drawing.sampling import Sampler
 from disc.reference.backend import FloatBackend
 from disc_studies.tradeoffs import peer
 from disc_studies.tradeoffs.candidates import Candidate, Drawn, Target, method_candidate
@@ -34,15 +37,23 @@ def baselines(scene: Picture, target: Target) -> tuple[list[Candidate], list[str
         notices.append(
             f"DPM-Solver++ and UniPC are left out: {type(scheduler).__name__} has no noise schedule"
         )
-    counts = step_counts(scene)
-    found = [fewer_steps(*sampler, steps, target) for sampler in samplers.items() for steps in counts]
+    found = [
+        fewer_steps(series, sampler, steps, target)
+        for series, sampler in samplers.items()
+        for steps in step_counts(scene, sampler)
+    ]
     if problem := peer.problem(scene):
         return found, [*notices, problem]
     return found + peer.candidates(scene, target), notices
 
 
-def step_counts(scene: Picture) -> list[int]:
-    return sorted({max(round(share * scene.request.steps), 1) for share in STEP_SHARES})
+def step_counts(scene: Picture, scheduler: Any) -> list[int]:
+    """Those that the scheduler can take."""
+    counts = []
+    for steps in sorted({max(round(share * scene.request.steps), 1) for share in STEP_SHARES}):
+        with suppress(UserError):
+            counts.append(Sampler(replace(scene.model, scheduler=scheduler), scene.size, steps).steps)
+    return counts
 
 
 def solver(scheduler: Any) -> Any:

@@ -43,6 +43,10 @@ class Sampler:
             self.scheduler.set_timesteps(steps, **model.denoiser.schedule(scheduler.config, steps, size))
             self.timesteps: list[float] = self.scheduler.timesteps.tolist()
             """One for each forward pass. Some samplers take more of those than steps."""
+            if not np.isfinite(
+                self.timesteps
+            ).all():  # as Qwen-Image's lone step, stretched to its last sigma
+                raise ValueError("its timesteps are not finite")
             self._step_options = inspect.signature(self.scheduler.step).parameters.keys() & {
                 "generator",
                 "eta",
