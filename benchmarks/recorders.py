@@ -210,6 +210,7 @@ def _cold_start(run: Run) -> Table:
 
 _GOLDEN = "python benchmarks/quality.py golden --models"
 _EVALUATION = "python benchmarks/evaluation.py --models"
+_MUTANTS = "python tests/strength/mutants.py"
 _HEADLINE = "python benchmarks/fast/headline.py --model"
 
 FIGURES = {
@@ -301,6 +302,6 @@ FIGURES = {
     "streaming": Figure(MEASURED, _tables("python benchmarks/streaming.py"), timed=True),
     "cold-start": Figure(MEASURED, _cold_start),
     "test-strength": Figure(
-        MEASURED, _tables("python tests/strength/lines.py", "python tests/strength/mutants.py")
+        MEASURED, _tables("python tests/strength/lines.py", _MUTANTS, f"{_MUTANTS} --seed 7919")
     ),
 }

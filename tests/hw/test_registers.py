@@ -1,11 +1,17 @@
 import pytest
 
-from disc.config import Config
+from disc.config import PRESETS
 from disc_hw.control import Registers
 from disc_sim.benches.runner import run_bench
+from equality import FOUR_CORES
 
 
-@pytest.mark.parametrize("cores", [2, pytest.param(1, marks=pytest.mark.slow)])
-def test_registers_follow_the_map(cores):
-    config = Config(cores=cores)
+@pytest.mark.parametrize(
+    "config",
+    [
+        pytest.param(FOUR_CORES, id="four cores"),
+        pytest.param(PRESETS["tiny"], id="tiny", marks=pytest.mark.slow),
+    ],
+)
+def test_registers_follow_the_map(config):
     run_bench(Registers(config), "disc_sim.benches.registers", {"config": config})

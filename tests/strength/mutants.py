@@ -1,6 +1,7 @@
 """Puts one wrong operator at a time into the Verilog, and runs the tests until one fails.
 
-All mutants lie in one build, and the variable DISC_MUTANT wakes one. The status is 1 if under 95% are caught.
+All mutants lie in one build, and the variable DISC_MUTANT wakes one.
+The status is 1 if under 95% are caught, or with another seed than 0 under 92%.
 """
 
 import argparse
@@ -22,15 +23,17 @@ from scope import ARGUMENTS, TESTS, Scope, write_figure
 from disc.device import DeviceOptions, open_device
 from disc_sim.benches import runner
 
-TARGET = 0.95
+TARGET, TARGET_OF_OTHER_SEEDS = 0.95, 0.92
 BENCHES = {
     "test_array.py::test_array_matches_golden[tiny]": "disc_array",
     "test_vector.py::test_vector_unit_matches_golden[tiny]": "disc_vector",
     "test_sequencer.py::test_sequencer_follows_the_isa[tiny]": "disc_sequencer",
     "test_dma.py::test_dma[tiny]": "disc_dma",
+    "test_registers.py::test_registers_follow_the_map[tiny]": "disc_registers",
+    "test_registers.py::test_registers_follow_the_map[four cores]": "disc_registers",
     "test_reals.py::test_operators_match_golden": "disc",
 }
-"""Those of `tiny`'s units, and each unit's name in the whole design."""
+"""Those of the designs' units, and each unit's name in the whole design."""
 _FORK = multiprocessing.get_context("fork")
 
 
@@ -135,8 +138,9 @@ def main():
         return status
     share = 1 - len(hunt.survivors) / max(hunt.counted, 1)
     print(f"{share:.1%} of {hunt.counted} caught; survivors: {sorted(hunt.survivors)}")
-    write_figure(options.json, "Mutants that are caught", share, hunt.counted)
-    return share < TARGET
+    row = "Mutants that are caught" + f", seed {options.seed}" * bool(options.seed)
+    write_figure(options.json, row, share, hunt.counted)
+    return share < (TARGET_OF_OTHER_SEEDS if options.seed else TARGET)
 
 
 if __name__ == "__main__":

@@ -68,16 +68,22 @@ async def runs_a_job_and_counts_beyond_32_bits(dut: Any) -> None:
 
     cycles, config = 17_000, parameters()["config"]
     most = {name: each * config.cores for name, each in most_events(config).items()}
-    events = {name: each - n * (each > 100) for n, (name, each) in enumerate(most.items())}
-    for name, count in events.items():
-        dut[f"events__0__{name}"].value = count
+    teams = [
+        {name: each - (n + team) * (each > 100) for n, (name, each) in enumerate(most.items())}
+        for team in range(1 + config.can_pair)
+    ]
+    for team, events in enumerate(teams):
+        for name, count in events.items():
+            dut[f"events__{team}__{name}"].value = count
     await ClockCycles(dut.clk, cycles)
     dut.busy.value, dut.finished.value = 0, 1
     await ClockCycles(dut.clk, 1)
     dut.finished.value = 0
-    for name, count in events.items():
-        assert await host.read(registers.COUNTERS[name]) == cycles * count, name
-    assert cycles * max(events.values()) > 2**32
+    for team, events in enumerate(teams):
+        await host.write(registers.TEAMS, Teams.SECOND * team)
+        for name, count in events.items():
+            assert await host.read(registers.COUNTERS[name]) == cycles * count, name
+        assert cycles * max(events.values()) > 2**32
     assert dut.irq.value and await host.read(registers.STATUS) == Status.DONE
 
     await host.write(registers.CONTROL, Control.ACKNOWLEDGE)
