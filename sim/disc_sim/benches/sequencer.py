@@ -212,9 +212,9 @@ async def holds_back_only_what_clashes(dut: Any) -> None:
             unfinished += [job] * (unit in blocked or unit is stopped)
         for _ in range(100):
             await ClockCycles(dut.clk, 10)
-            if not (waiting := [job.instruction.name for job in free if job.parts is None]):
+            if not (free := [job for job in free if job.parts is None]):
                 break
-        assert not waiting, f"{waiting} wait without a reason"
+        assert not free, f"{[job.instruction.name for job in free]} wait without a reason"
         await ClockCycles(dut.clk, 10)
         bench.paces[stopped] = 1
         await bench.finish()
