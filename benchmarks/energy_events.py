@@ -4,28 +4,20 @@ The RAMs are replaced by ones that also count their accesses. Products are the d
 """
 
 from collections import Counter
-from contextlib import chdir
-from tempfile import TemporaryDirectory
-from unittest import mock
 
 import reporting
 from chip_cores import STEPS, work_of
 
-from disc.config import Config, load_config
+from disc.config import load_config
 from disc.device import DeviceOptions
 from disc.device.backend import RtlBackend
 from disc.golden.backend import GoldenBackend
 from disc.isa.buffers import PLANES
-from disc_sim.accesses import take_accessed_bits, with_counting_rams
-from disc_sim.design import cached_verilog
+from disc_sim.accesses import counting_accesses
 from disc_sim.model import ModelledBackend
 from disc_sim.physical.inventory import kind_of
 
 _CONTROL = {"sequencer", "registers", "dma"}  # their queues and counters, which the model leaves out
-
-
-def counting_verilog(config: Config) -> dict[str, str]:
-    return with_counting_rams(cached_verilog(config))
 
 
 def main() -> None:
@@ -42,13 +34,12 @@ def main() -> None:
     )
     quantised, counted, modelled = block.quantised(), Counter[str](), Counter[str]()
 
-    with TemporaryDirectory() as folder, chdir(folder):
-        with mock.patch("disc_sim.device.cached_verilog", counting_verilog):
-            for done in block.run(RtlBackend(quantised, config, memory), steps, patches):
-                counted["products"] += (done.counters["useful"] + done.counters["padding"]) // PLANES
-        for path, bits in take_accessed_bits().items():
-            kind = "control" if _CONTROL & set(path.split(".")) else kind_of(path.split("."))
-            counted[f"{kind}_bytes"] += bits // 8
+    with counting_accesses() as accessed:
+        for done in block.run(RtlBackend(quantised, config, memory), steps, patches):
+            counted["products"] += (done.counters["useful"] + done.counters["padding"]) // PLANES
+    for path, bits in accessed.items():
+        kind = "control" if _CONTROL & set(path.split(".")) else kind_of(path.split("."))
+        counted[f"{kind}_bytes"] += bits // 8
     model = ModelledBackend(GoldenBackend(quantised), block.graph, config, memory, watching=True)
     for done in block.run(model, steps, patches):
         modelled.update(done.counters)

@@ -66,11 +66,11 @@ def _measuring(scenes: Sequence[Picture], references: Sequence[Floats]) -> Measu
 def _baselines(scene: Picture) -> list[Candidate]:
     """Those of the report, and UniPC of the order that the report leaves out."""
     candidates, notices = baselines.baselines(scene, TARGET)
-    print(*notices, sep="\n")
     order = 5 - baselines.unipc_order(scene)
     series, other = f"{baselines.UNIPC} of order {order}", baselines.unipc(scene.model.scheduler, order)
-    counts = baselines.step_counts(scene, other)
-    return candidates + [baselines.fewer_steps(series, other, steps, TARGET) for steps in counts]
+    more, refusals = baselines.step_ladder(scene, series, other, TARGET)
+    print(*notices, *refusals, sep="\n")
+    return candidates + more
 
 
 def climb(candidates: Sequence[Candidate], measured: Measure, quality: float) -> list[Point]:

@@ -70,9 +70,11 @@ def test_the_rtl_equals_golden_in_a_comparison_and_a_replay(disc, figures, famil
 def test_a_report_and_a_search(figures, family, monkeypatch):
     monkeypatch.setattr(scenes, "CONVERGED_STEPS", 4)
     request = f"{scene(family)} --steps 3 --backend float"
-    points = {each["series"]: each for each in figures(f"compare {request} --report r.html")["points"]}
+    survey = figures(f"compare {request} --report r.html")
+    points = {each["series"]: each for each in survey["points"]}
     assert points["dense"]["ssim_dense"] == pytest.approx(1) and points["disc"]["ssim_dense"] < 1
     assert all(text in Path("r.html").read_text() for text in ("Token masks", "Attention masks", "balance"))
+    assert any("left out at steps=1" in each for each in survey["left_out"]) == (family == "qwen-image")
     tuned = figures(f"tune {request} --psnr 1 --seeds 1 --methods fast --trials 5")
     assert tuned["settings"]["fast.passes"] == 1 and tuned["cycles"] < tuned["dense_cycles"]
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from disc.config import PRESETS
@@ -11,6 +13,8 @@ from equality import FOUR_CORES
     [
         pytest.param(FOUR_CORES, id="four cores"),
         pytest.param(PRESETS["tiny"], id="tiny", marks=pytest.mark.slow),
+        pytest.param(PRESETS["small"], id="small", marks=pytest.mark.slow),
+        pytest.param(replace(PRESETS["small"], cores=2), id="two small cores", marks=pytest.mark.slow),
     ],
 )
 def test_registers_follow_the_map(config):

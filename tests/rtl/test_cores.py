@@ -77,22 +77,25 @@ def test_fewer_tokens_than_cores(config):
     assert_equal_on(models.dit(sample_size=2), config, [RENEW, REUSE, nothing])
 
 
-def three_branches(config):
+def three_branches(config, modelled=False):
+    """The counters of the RTL, and then of the cycle model."""
     denoiser = import_transformer(models.awkward_pixart(num_layers=1))
     conditions = [models.condition(denoiser, seed, text_tokens=3 + 4 * seed) for seed in range(3)]
     quantised, runs = models.quantised(denoiser), []
-    model = ModelledBackend(GoldenBackend(quantised), denoiser.graph, config, watching=True)
-    for backend in (GoldenBackend(quantised), RtlBackend(quantised, config), model):
+    backends = [GoldenBackend(quantised), RtlBackend(quantised, config)]
+    if modelled:
+        backends.append(ModelledBackend(GoldenBackend(quantised), denoiser.graph, config, watching=True))
+    for backend in backends:
         with Branches(denoiser, backend, conditions, (10, 10), [RENEW, REUSE]) as branches:
             latents = np.stack([models.latent(denoiser, seed) for seed in range(3)])
             moved = latents + np.float32(np.arange(10) < 4)
             runs.append(([branches.forward(each, [500] * 3) for each in (latents, moved)], branches.tally))
-    (expected, golden), (got, tally), (_, modelled) = runs
+    (expected, golden), (got, tally) = runs[:2]
     np.testing.assert_array_equal(got, expected)
     assert (tally.pairs_kept, tally.tokens_reused) == (golden.pairs_kept, golden.tokens_reused)
     causes = cycles_by_cause(tally.counters, config.multipliers)
     assert sum(causes.values()) == tally.counters["cycles"] == tally.counters["core_cycles"] / config.cores
-    return tally.counters, modelled.counters
+    return [each.counters for _, each in runs[1:]]
 
 
 @groups
@@ -105,7 +108,7 @@ def test_three_branches_with_texts_of_their_own(config):
 def test_the_last_core_of_an_odd_count_rests_while_branches_run_side_by_side(config, monkeypatch):
     for backend in (RtlBackend, ModelledBackend):
         monkeypatch.setattr(backend, "pairs", lambda *_: True)
-    counted, modelled = three_branches(config)
+    counted, modelled = three_branches(config, modelled=True)
     assert modelled["cycles"] == pytest.approx(counted["cycles"], rel=0.04)
 
 

@@ -1,7 +1,6 @@
 """What a user could do instead of a method. Baselines run in floats, which spares them the device's noise."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -37,23 +36,29 @@ def baselines(scene: Picture, target: Target) -> tuple[list[Candidate], list[str
         notices.append(
             f"DPM-Solver++ and UniPC are left out: {type(scheduler).__name__} has no noise schedule"
         )
-    found = [
-        fewer_steps(series, sampler, steps, target)
-        for series, sampler in samplers.items()
-        for steps in step_counts(scene, sampler)
-    ]
+    found: list[Candidate] = []
+    for series, sampler in samplers.items():
+        candidates, refusals = step_ladder(scene, series, sampler, target)
+        found += candidates
+        notices += refusals
     if problem := peer.problem(scene):
         return found, [*notices, problem]
     return found + peer.candidates(scene, target), notices
 
 
-def step_counts(scene: Picture, scheduler: Any) -> list[int]:
-    """Those that the scheduler can take."""
-    counts = []
+def step_ladder(
+    scene: Picture, series: str, scheduler: Any, target: Target
+) -> tuple[list[Candidate], list[str]]:
+    """The scheduler at ever more steps, and a notice for each count that it cannot take."""
+    candidates, notices = [], []
     for steps in sorted({max(round(share * scene.request.steps), 1) for share in STEP_SHARES}):
-        with suppress(UserError):
-            counts.append(Sampler(replace(scene.model, scheduler=scheduler), scene.size, steps).steps)
-    return counts
+        try:
+            Sampler(replace(scene.model, scheduler=scheduler), scene.size, steps)
+        except UserError as error:
+            notices.append(f'"{series}" is left out at steps={steps}: {error}')
+        else:
+            candidates.append(fewer_steps(series, scheduler, steps, target))
+    return candidates, notices
 
 
 def solver(scheduler: Any) -> Any:

@@ -75,7 +75,7 @@ class RtlBackend:
 
 class _DeviceGroup:
     def __init__(self, device: Device, config: Config, members: list["_Member"]) -> None:
-        self._device, self._members = device, members
+        self._device, self._cores, self._members = device, config.cores, members
         paired = members[0].compiled.paired
         self._teams = np.array([paired and config.team_and_rank(core)[0] for core in range(config.cores)])
         self._set_up = members[0].compiled.setup is None
@@ -86,7 +86,7 @@ class _DeviceGroup:
 
         def run(job: Step | None) -> None:
             jobs = {member.driver: member.compiled.places[job] for member in members}
-            shares = side_by_side(members[0].driver.run_together(jobs), len(self._teams))
+            shares = side_by_side(members[0].driver.run_together(jobs), self._cores)
             for total, own in zip(counters, shares, strict=True):
                 total.update(own)
             if isinstance(self._device, Probed) and (counts := self._device.instruction_counts()):

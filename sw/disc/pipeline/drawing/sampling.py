@@ -43,9 +43,7 @@ class Sampler:
             self.scheduler.set_timesteps(steps, **model.denoiser.schedule(scheduler.config, steps, size))
             self.timesteps: list[float] = self.scheduler.timesteps.tolist()
             """One for each forward pass. Some samplers take more of those than steps."""
-            if not np.isfinite(
-                self.timesteps
-            ).all():  # as Qwen-Image's lone step, stretched to its last sigma
+            if not np.isfinite(self.timesteps).all():  # as in a lone step of Qwen-Image
                 raise ValueError("its timesteps are not finite")
             self._step_options = inspect.signature(self.scheduler.step).parameters.keys() & {
                 "generator",
