@@ -5,9 +5,9 @@ import math
 from disc.config import PRESETS, Config
 
 SYNTHESISED_GHZ = {
-    "tiny": 0.86,
-    "fpga": 0.86,
-    "small": 0.73,
+    "tiny": 0.85,
+    "fpga": 0.83,
+    "small": 0.74,
     "kv260": 0.72,
     "paper": 0.57,
     "disc-chip": 0.65,
